@@ -1,0 +1,105 @@
+"""Puts Sluice and ONNX Runtime behind one interface and compares their outputs."""
+
+import importlib
+import math
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from models import Arrays
+
+# The largest difference allowed between the engines, as a share of the largest output.
+TOLERANCE = 1e-3
+
+
+class Engine(Protocol):
+    """A loaded model."""
+
+    def run(self, inputs: Arrays) -> Arrays: ...
+
+    def warm(self, inputs: Arrays) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Sluice:
+    """A model in a Runtime of its own."""
+
+    def __init__(self, path: Path, threads: int) -> None:
+        with ExitStack() as stack:
+            runtime = stack.enter_context(
+                importlib.import_module("sluice").Runtime(threads=threads)
+            )
+            self._model = runtime.load(str(path))
+            self._open = stack.pop_all()
+
+    def run(self, inputs: Arrays) -> Arrays:
+        outputs: Arrays = self._model.run(inputs)
+        return outputs
+
+    def warm(self, inputs: Arrays) -> None:
+        self._model.warm(inputs)
+
+    def close(self) -> None:
+        self._model.close()
+        self._open.close()
+
+
+class OnnxRuntime:
+    """A CPU session with default options, which include every graph optimisation."""
+
+    def __init__(self, path: Path, threads: int) -> None:
+        onnxruntime = importlib.import_module("onnxruntime")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3  # errors only
+        self._session = onnxruntime.InferenceSession(
+            str(path), options, providers=["CPUExecutionProvider"]
+        )
+        self._names = [output.name for output in self._session.get_outputs()]
+
+    def run(self, inputs: Arrays) -> Arrays:
+        return dict(zip(self._names, self._session.run(None, inputs), strict=True))
+
+    def warm(self, inputs: Arrays) -> None:
+        self.run(inputs)
+
+    def close(self) -> None:
+        del self._session
+
+
+# Keyed by the module each imports. They import late so that a process holds only the one it uses.
+ENGINES: dict[str, type[Sluice] | type[OnnxRuntime]] = {
+    "sluice": Sluice,
+    "onnxruntime": OnnxRuntime,
+}
+
+
+def relative_error(actual: Arrays, expected: Arrays) -> float:
+    """Returns the largest difference over the largest expected value, for the worst output.
+
+    It is infinite if names, shapes or types differ, if anything is not finite, or if an expected
+    output is all zeros and so would prove nothing.
+    """
+    if list(actual) != list(expected):
+        return math.inf
+    worst = 0.0
+    for name, reference in expected.items():
+        result = actual[name]
+        if (result.shape, result.dtype) != (reference.shape, reference.dtype):
+            return math.inf
+        difference = float(np.abs(result.astype(np.float64) - reference).max())
+        largest = float(np.abs(reference).max())
+        if not math.isfinite(difference) or largest == 0:
+            return math.inf
+        worst = max(worst, difference / largest)
+    return worst
+
+
+def same_bits(first: Arrays, second: Arrays) -> bool:
+    return list(first) == list(second) and all(
+        array.shape == second[name].shape and array.tobytes() == second[name].tobytes()
+        for name, array in first.items()
+    )

@@ -1,0 +1,145 @@
+"""Builds the benchmark's networks in PyTorch and exports them to ONNX."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+
+from models import TEXT_MODELS, make_inputs
+
+# The TorchScript exporter cannot translate scaled_dot_product_attention below this opset.
+FIRST_SDPA_OPSET = 14
+# At this TorchScript opset, convolutional networks keep their BatchNormalization nodes.
+UNFOLDED_OPSET = 14
+CONVOLUTIONAL_MODELS = ("resnet50", "mobilenetv2", "googlenet")
+
+
+class TextEncoder(torch.nn.Module):
+    """Gives a transformers encoder positional inputs and plain tensor outputs."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(
+        self, input_ids: torch.Tensor, attention_mask: torch.Tensor, token_type_ids: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        result = self.model(
+            input_ids=input_ids, attention_mask=attention_mask, token_type_ids=token_type_ids
+        )
+        return result.last_hidden_state, result.pooler_output
+
+
+class ImageClassifier(torch.nn.Module):
+    """Gives classifiers from every library the same input and output."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        result = self.model(pixel_values)
+        logits: torch.Tensor = getattr(result, "logits", result)
+        return logits
+
+
+def calibrate(model: Any, name: str) -> Any:
+    """Sets a random network's batch-norm parameters so that its input reaches its output.
+
+    With the initial statistics the activations shrink at every layer, until the output is the
+    last bias and would match any engine's. Scales and shifts are random too, so that an engine
+    which ignored them would be caught.
+    """
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.reset_running_stats()
+            module.momentum = None  # a plain average over the data
+            torch.nn.init.uniform_(module.weight, 0.75, 1.25)
+            torch.nn.init.normal_(module.bias, 0.25, 0.1)
+    with torch.no_grad():
+        model.train()(torch.from_numpy(make_inputs(name, batch=16, seed=1)["pixel_values"]))
+    return model
+
+
+def build_mobilenet() -> Any:
+    import timm
+
+    try:
+        return timm.create_model("mobilenetv2_100.ra_in1k", pretrained=True)
+    except Exception as error:  # timm passes on whatever its HTTP client raises
+        reason = type(error).__name__
+        print(f"mobilenetv2: download failed ({reason}); using seeded weights", file=sys.stderr)
+        return calibrate(timm.create_model("mobilenetv2_100"), "mobilenetv2")
+
+
+def build_googlenet() -> Any:
+    """Always seeded: torchvision does not publish its weights on the hub."""
+    import torchvision
+
+    return calibrate(
+        torchvision.models.googlenet(aux_logits=False, init_weights=False), "googlenet"
+    )
+
+
+def build(name: str, attention: str) -> torch.nn.Module:
+    torch.manual_seed(0)
+    if name == "mobilenetv2":
+        return ImageClassifier(build_mobilenet())
+    if name == "googlenet":
+        return ImageClassifier(build_googlenet())
+
+    from transformers import AutoModel, AutoModelForImageClassification
+
+    if name == "bert":
+        repository = "google-bert/bert-base-uncased"
+        return TextEncoder(AutoModel.from_pretrained(repository, attn_implementation=attention))
+    classifier = AutoModelForImageClassification
+    if name == "vit":
+        repository = "google/vit-base-patch16-224"
+        return ImageClassifier(
+            classifier.from_pretrained(repository, attn_implementation=attention)
+        )
+    return ImageClassifier(classifier.from_pretrained("microsoft/resnet-50"))
+
+
+def export(name: str, exporter: str, opset: int, path: Path) -> None:
+    """Writes the model to `path`. The dynamo exporter puts its weights in a file beside it."""
+    network = build(name, "sdpa" if opset >= FIRST_SDPA_OPSET else "eager").eval()
+    # A batch of one, or a mask with no padding, would be traced as a special case.
+    example = make_inputs(name, batch=2, length=16)
+    if name in TEXT_MODELS:
+        axes = {0: "batch", 1: "sequence"}
+        outputs = {"last_hidden_state": axes, "pooler_output": {0: "batch"}}
+    else:
+        axes = {0: "batch"}
+        outputs = {"logits": axes}
+
+    options: dict[str, Any]
+    if exporter == "dynamo":
+        options = {"dynamic_shapes": dict.fromkeys(example, axes)}
+    else:
+        options = {
+            "dynamic_axes": dict.fromkeys(example, axes) | outputs,
+            "do_constant_folding": not (name in CONVOLUTIONAL_MODELS and opset == UNFOLDED_OPSET),
+        }
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(
+            network,
+            tuple(torch.from_numpy(array) for array in example.values()),
+            path,
+            input_names=list(example),
+            output_names=list(outputs),
+            opset_version=opset,
+            dynamo=exporter == "dynamo",
+            verbose=False,
+            **options,
+        )
+
+    # The dynamo exporter keeps its own opset, with only a warning, when it cannot convert.
+    imports = onnx.load(path, load_external_data=False).opset_import
+    written = next(entry.version for entry in imports if entry.domain == "")
+    if written != opset:
+        raise RuntimeError(f"the {exporter} exporter wrote opset {written} instead of {opset}")
