@@ -1,0 +1,51 @@
+cmake_minimum_required(VERSION 3.18)
+project(Sluice VERSION 0.1.0 LANGUAGES C)
+
+option(SLUICE_TESTS "Build the C tests" OFF)
+option(SLUICE_WERROR "Treat warnings as errors" OFF)
+set(SLUICE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Results must not depend on what the compiler chooses to contract: fused multiply-adds are written.
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wconversion
+                    -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+if(SLUICE_WERROR)
+    add_compile_options(-Werror)
+endif()
+if(SLUICE_SANITIZE)
+    add_compile_options(-fsanitize=${SLUICE_SANITIZE} -fno-sanitize-recover=all
+                        -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${SLUICE_SANITIZE})
+endif()
+find_package(Threads REQUIRED)
+
+include(cmake/kernels.cmake)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/kernels/")
+add_library(sluice_objects OBJECT ${library_sources} src/kernels/select.c)
+target_include_directories(sluice_objects PRIVATE include src)
+target_compile_definitions(sluice_objects PRIVATE SL_VERSION="${PROJECT_VERSION}")
+
+add_library(sluice SHARED $<TARGET_OBJECTS:sluice_objects> ${SLUICE_KERNEL_OBJECTS})
+add_library(sluice_static STATIC $<TARGET_OBJECTS:sluice_objects> ${SLUICE_KERNEL_OBJECTS})
+set_target_properties(sluice PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(sluice_static PROPERTIES OUTPUT_NAME sluice)
+foreach(library sluice sluice_static)
+    target_include_directories(${library} INTERFACE
+        $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+    target_link_libraries(${library} PRIVATE m Threads::Threads)
+endforeach()
+
+if(SLUICE_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

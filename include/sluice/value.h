@@ -1,0 +1,80 @@
+/* Values in host memory: what a model takes and gives. */
+#ifndef SLUICE_VALUE_H
+#define SLUICE_VALUE_H
+
+#include <stdint.h>
+
+#include "sluice/status.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Element types, numbered as in ONNX. */
+typedef enum sl_dtype {
+    SL_DTYPE_NONE = 0,
+    SL_FLOAT32 = 1,
+    SL_UINT8 = 2,
+    SL_INT8 = 3,
+    SL_UINT16 = 4,
+    SL_INT16 = 5,
+    SL_INT32 = 6,
+    SL_INT64 = 7,
+    SL_STRING = 8,
+    SL_BOOL = 9,
+    SL_FLOAT16 = 10,
+    SL_FLOAT64 = 11,
+    SL_UINT32 = 12,
+    SL_UINT64 = 13,
+    SL_BFLOAT16 = 16,
+    SL_UINT4 = 21,
+    SL_INT4 = 22
+} sl_dtype;
+
+/* NumPy's name for the type, such as "float32". Static; "unknown" for other numbers. */
+SL_API const char *sl_dtype_name(sl_dtype dtype);
+
+/* The size of one element; 0 where there is no fixed size. */
+SL_API size_t sl_dtype_bits(sl_dtype dtype);
+
+typedef enum sl_kind {
+    SL_KIND_TENSOR = 0,
+    SL_KIND_SEQUENCE = 1,
+    SL_KIND_OPTIONAL = 2,
+    SL_KIND_OTHER = 3 /* a map or a sparse tensor */
+} sl_kind;
+
+/* A value belongs to no Runtime and may outlive all of them. Any thread may read it. */
+typedef struct sl_value sl_value;
+
+/* Makes a zeroed, row-major tensor that owns its elements. */
+SL_API sl_status sl_value_create(sl_dtype dtype, int rank, const int64_t *dims, sl_value **value);
+
+/* Makes a tensor over the caller's memory, which must outlive it. `strides` are in bytes and may be
+ * negative, zero or unaligned; NULL means row-major. With `data` NULL the value is only a shape,
+ * which is enough for sl_model_minimum_memory. */
+SL_API sl_status sl_value_wrap(sl_dtype dtype, int rank, const int64_t *dims,
+                               const int64_t *strides, void *data, sl_value **value);
+
+/* Reads a NumPy .npy file or an ONNX TensorProto (.pb), told apart by content. The result is
+ * row-major, in this machine's byte order. */
+SL_API sl_status sl_value_read(const char *path, sl_value **value);
+
+/* Writes a tensor as a .npy file. On failure an existing file at `path` is left as it was. */
+SL_API sl_status sl_value_write(const sl_value *value, const char *path);
+
+SL_API sl_kind sl_value_kind(const sl_value *value);
+SL_API sl_dtype sl_value_dtype(const sl_value *value);
+SL_API int sl_value_rank(const sl_value *value);
+SL_API const int64_t *sl_value_dims(const sl_value *value); /* borrowed from the value */
+SL_API size_t sl_value_count(const sl_value *value);        /* elements */
+
+/* The first element. Values that Sluice made are row-major and aligned. */
+SL_API void *sl_value_data(const sl_value *value);
+
+SL_API void sl_value_release(sl_value *value);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,108 @@
+/* POSIX file calls, with interruptions and short transfers dealt with. */
+#include "base/os_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+sl_status sl_os_open(const char *path, int *descriptor) {
+    int opened = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (opened < 0) {
+        return sl_fail_errno(SL_CODE_IO, errno, "cannot be opened");
+    }
+    struct stat facts = {0};
+    if (fstat(opened, &facts) != 0 || !S_ISREG(facts.st_mode)) {
+        sl_os_close(opened);
+        return sl_fail(SL_CODE_IO, S_ISDIR(facts.st_mode) ? "is a folder, not a file"
+                                                          : "is not a regular file");
+    }
+    *descriptor = opened;
+    return SL_OK;
+}
+
+sl_status sl_os_stamp(int descriptor, sl_file_stamp *stamp) {
+    struct stat facts;
+    if (fstat(descriptor, &facts) != 0) {
+        return sl_fail_errno(SL_CODE_IO, errno, "cannot be examined");
+    }
+    stamp->size = (uint64_t)facts.st_size;
+    stamp->modified_ns =
+        (int64_t)((uint64_t)facts.st_mtim.tv_sec * 1000000000 + (uint64_t)facts.st_mtim.tv_nsec);
+    return SL_OK;
+}
+
+sl_status sl_os_read(int descriptor, uint64_t offset, void *to, size_t bytes) {
+    for (size_t done = 0; done < bytes;) {
+        ssize_t got = pread(descriptor, (char *)to + done, bytes - done, (off_t)(offset + done));
+        if (got == 0) {
+            return sl_fail(SL_CODE_IO, "has become shorter since it was opened");
+        }
+        if (got < 0 && errno != EINTR) {
+            return sl_fail_errno(SL_CODE_IO, errno, "cannot be read");
+        }
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return SL_OK;
+}
+
+void sl_os_close(int descriptor) {
+    (void)close(descriptor);
+}
+
+bool sl_os_read_text(const char *path, char *text, size_t capacity) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) {
+        return false;
+    }
+    ssize_t got = read(descriptor, text, capacity - 1);
+    sl_os_close(descriptor);
+    text[got > 0 ? got : 0] = '\0';
+    return got > 0;
+}
+
+/* Returns 0 or an errno value. */
+static int write_pieces(int descriptor, const sl_bytes *pieces, size_t piece_count) {
+    for (size_t i = 0; i < piece_count; i++) {
+        for (size_t done = 0; done < pieces[i].size;) {
+            ssize_t put =
+                write(descriptor, (const char *)pieces[i].data + done, pieces[i].size - done);
+            if (put < 0 && errno != EINTR) {
+                return errno;
+            }
+            done += put > 0 ? (size_t)put : 0;
+        }
+    }
+    return 0;
+}
+
+sl_status sl_os_replace_file(const char *path, const sl_bytes *pieces, size_t piece_count) {
+    static atomic_uint serial;
+    const char *slash = strrchr(path, '/');
+    int folder = slash ? (int)(slash + 1 - path) : 0;
+    char draft[PATH_MAX];
+    if (snprintf(draft, sizeof draft, "%.*s.sluice-%ld-%u", folder, path, (long)getpid(),
+                 atomic_fetch_add(&serial, 1)) >= (int)sizeof draft) {
+        return sl_fail_errno(SL_CODE_IO, ENAMETOOLONG, "cannot be written");
+    }
+    int descriptor = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor < 0) {
+        return sl_fail_errno(SL_CODE_IO, errno, "cannot be written");
+    }
+    int error = write_pieces(descriptor, pieces, piece_count);
+    if (close(descriptor) != 0 && !error) {
+        error = errno;
+    }
+    if (!error && rename(draft, path) != 0) {
+        error = errno;
+    }
+    if (error) {
+        (void)unlink(draft);
+        return sl_fail_errno(SL_CODE_IO, error, "cannot be written");
+    }
+    return SL_OK;
+}

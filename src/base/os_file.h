@@ -1,0 +1,35 @@
+/* The operating system's files. Errors name the cause but not the path, which callers add. */
+#ifndef SL_BASE_OS_FILE_H
+#define SL_BASE_OS_FILE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/status.h"
+
+/* Enough to tell that an open file has been written to. */
+typedef struct sl_file_stamp {
+    uint64_t size;
+    int64_t modified_ns;
+} sl_file_stamp;
+
+/* Opens a regular file for reading. Never blocks, even on a named pipe. */
+sl_status sl_os_open(const char *path, int *descriptor);
+sl_status sl_os_stamp(int descriptor, sl_file_stamp *stamp);
+
+/* Reads exactly `bytes` bytes. Any number of threads may read one descriptor. */
+sl_status sl_os_read(int descriptor, uint64_t offset, void *to, size_t bytes);
+void sl_os_close(int descriptor);
+
+/* Reads the start of a small file such as those in /proc, and ends it with a zero. */
+bool sl_os_read_text(const char *path, char *text, size_t capacity);
+
+typedef struct sl_bytes {
+    const void *data;
+    size_t size;
+} sl_bytes;
+
+/* Writes the pieces to a new file that takes the name `path` only once it is whole. */
+sl_status sl_os_replace_file(const char *path, const sl_bytes *pieces, size_t piece_count);
+
+#endif

@@ -1,0 +1,140 @@
+/* Values in host memory, owned or borrowed. */
+#include "base/value.h"
+
+#include <string.h>
+
+#include "base/allocator.h"
+#include "base/walk.h"
+
+/* An owning value is one block: this header, then the elements. */
+#define HEADER_BYTES sl_round_up(sizeof(sl_value), SL_CACHE_LINE)
+
+static sl_status make_value(const sl_tensor *tensor, size_t element_bytes, sl_value **value) {
+    sl_value *made = NULL;
+    SL_TRY(sl_allocate(sl_system_allocator(), HEADER_BYTES + element_bytes, &made));
+    *made = (sl_value){.tensor = *tensor, .data = (char *)made + HEADER_BYTES};
+    sl_tensor_set_dense(&made->tensor);
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        made->byte_strides[axis] =
+            made->tensor.strides[axis] * (int64_t)sl_dtype_bytes(tensor->dtype);
+    }
+    *value = made;
+    return SL_OK;
+}
+
+sl_status sl_value_allocate(const sl_tensor *tensor, sl_value **value) {
+    return make_value(tensor, sl_tensor_bytes(tensor), value);
+}
+
+static sl_status describe(sl_dtype dtype, int rank, const int64_t *dims, sl_value *const *value,
+                          sl_tensor *tensor) {
+    if (!value || (rank > 0 && !dims)) {
+        return sl_fail(SL_CODE_ARGUMENT, "a value needs its dimensions and a place for the result");
+    }
+    return sl_tensor_make(dtype, rank, dims, tensor);
+}
+
+sl_status sl_value_create(sl_dtype dtype, int rank, const int64_t *dims, sl_value **value) {
+    sl_tensor tensor;
+    SL_TRY(describe(dtype, rank, dims, value, &tensor));
+    SL_TRY(sl_value_allocate(&tensor, value));
+    memset((*value)->data, 0, sl_tensor_bytes(&tensor));
+    return SL_OK;
+}
+
+sl_status sl_value_wrap(sl_dtype dtype, int rank, const int64_t *dims, const int64_t *strides,
+                        void *data, sl_value **value) {
+    sl_tensor tensor;
+    SL_TRY(describe(dtype, rank, dims, value, &tensor));
+    SL_TRY(make_value(&tensor, 0, value));
+    if (data || sl_tensor_count(&tensor) > 0) { /* an empty tensor lacks nothing */
+        (*value)->data = data;
+    }
+    for (int axis = 0; strides && axis < rank; axis++) {
+        (*value)->byte_strides[axis] = strides[axis];
+    }
+    return SL_OK;
+}
+
+void sl_value_release(sl_value *value) {
+    sl_release(sl_system_allocator(), value, 0);
+}
+
+sl_kind sl_value_kind(const sl_value *value) {
+    return value->kind;
+}
+
+sl_dtype sl_value_dtype(const sl_value *value) {
+    return value->tensor.dtype;
+}
+
+int sl_value_rank(const sl_value *value) {
+    return value->tensor.rank;
+}
+
+const int64_t *sl_value_dims(const sl_value *value) {
+    return value->tensor.dims;
+}
+
+size_t sl_value_count(const sl_value *value) {
+    return (size_t)sl_tensor_count(&value->tensor);
+}
+
+void *sl_value_data(const sl_value *value) {
+    return value->data;
+}
+
+bool sl_value_is_dense(const sl_value *value) {
+    const sl_tensor *tensor = &value->tensor;
+    size_t size = sl_dtype_bytes(tensor->dtype);
+    bool dense = (uintptr_t)value->data % size == 0;
+    for (int axis = 0; dense && axis < tensor->rank; axis++) {
+        dense = tensor->dims[axis] <= 1 ||
+                value->byte_strides[axis] == tensor->strides[axis] * (int64_t)size;
+    }
+    return dense;
+}
+
+static void transfer(const sl_value *value, char *dense, bool to_dense) {
+    int64_t size = (int64_t)sl_dtype_bytes(value->tensor.dtype);
+    sl_tensor in_bytes = value->tensor;
+    memcpy(in_bytes.strides, value->byte_strides, sizeof in_bytes.strides);
+    const sl_tensor *tensors[] = {&value->tensor, &in_bytes};
+    sl_region whole = sl_region_whole(&value->tensor);
+    sl_walk walk;
+    for (bool more = sl_walk_begin(&walk, &whole, tensors, 2); more; more = sl_walk_next(&walk)) {
+        int64_t run = walk.step[1] == size ? walk.length : 1;
+        for (int64_t i = 0; i < walk.length; i += run) {
+            char *packed = dense + (walk.offset[0] + i) * size;
+            char *strided = (char *)value->data + walk.offset[1] + i * walk.step[1];
+            memcpy(to_dense ? packed : strided, to_dense ? strided : packed, (size_t)(run * size));
+        }
+    }
+}
+
+void sl_value_gather(const sl_value *value, void *dense) {
+    transfer(value, dense, true);
+}
+
+void sl_value_scatter(sl_value *value, const void *dense) {
+    transfer(value, (char *)dense, false);
+}
+
+static void address_range(const sl_value *value, uintptr_t *low, uintptr_t *high) {
+    *low = (uintptr_t)value->data;
+    *high = *low + sl_dtype_bytes(value->tensor.dtype);
+    for (int axis = 0; axis < value->tensor.rank; axis++) {
+        int64_t reach = (value->tensor.dims[axis] - 1) * value->byte_strides[axis];
+        *(reach < 0 ? low : high) += (uintptr_t)reach;
+    }
+}
+
+bool sl_values_overlap(const sl_value *a, const sl_value *b) {
+    if (sl_value_count(a) == 0 || sl_value_count(b) == 0) {
+        return false;
+    }
+    uintptr_t a_low, a_high, b_low, b_high;
+    address_range(a, &a_low, &a_high);
+    address_range(b, &b_low, &b_high);
+    return a_low < b_high && b_low < a_high;
+}

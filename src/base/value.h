@@ -1,0 +1,27 @@
+/* The inside of a public value. */
+#ifndef SL_BASE_VALUE_H
+#define SL_BASE_VALUE_H
+
+#include "base/tensor.h"
+
+struct sl_value {
+    sl_kind kind;
+    sl_tensor tensor;                  /* its strides are row-major, whatever the memory's are */
+    int64_t byte_strides[SL_MAX_RANK]; /* the memory's own */
+    void *data;
+};
+
+/* As sl_value_create, but the elements are left unset. */
+sl_status sl_value_allocate(const sl_tensor *tensor, sl_value **value);
+
+/* Whether the memory is row-major and aligned, so that operators can use it where it lies. */
+bool sl_value_is_dense(const sl_value *value);
+
+/* Copies between a value's memory, however strided or aligned, and a row-major array. */
+void sl_value_gather(const sl_value *value, void *dense);
+void sl_value_scatter(sl_value *value, const void *dense);
+
+/* Whether the address ranges that two values span have a byte in common. */
+bool sl_values_overlap(const sl_value *a, const sl_value *b);
+
+#endif

@@ -1,0 +1,81 @@
+/* The intermediate representation: nodes joined by named values. Immutable once compiled. */
+#ifndef SL_GRAPH_GRAPH_H
+#define SL_GRAPH_GRAPH_H
+
+#include "base/names.h"
+#include "ops/op.h"
+#include "sluice/model.h"
+
+/* A value's place in its graph's `symbols`. */
+typedef uint32_t sl_id;
+#define SL_NO_ID UINT32_MAX /* an optional input or output that is left out */
+
+typedef struct sl_node {
+    const char *name; /* never empty: a node that has none takes its first output's */
+    const char *type;
+    const char *domain; /* "" for the default domain */
+    int opset;
+    const sl_op *op;    /* NULL if unsupported */
+    const void *params; /* from the row's `parse` */
+
+    sl_id *inputs, *outputs;
+    size_t input_count, output_count;
+    sl_attribute *attributes; /* they own the node's subgraphs */
+    size_t attribute_count;
+
+    /* Control edges: values whose producers must finish first, though their contents are unused. */
+    sl_id *after;
+    size_t after_count;
+    uint32_t device; /* index in the Runtime */
+} sl_node;
+
+typedef struct sl_symbol {
+    const char *name;
+    sl_node *producer;           /* NULL for inputs and constants */
+    const sl_constant *constant; /* NULL unless it is one */
+    uint32_t readers;            /* uses by nodes (control edges too) and as a graph output */
+} sl_symbol;
+
+typedef struct sl_graph {
+    sl_arena *arena; /* holds all of it; shared with its subgraphs */
+    SL_LIST(sl_symbol) symbols;
+    sl_names ids;
+    SL_LIST(sl_node *) nodes; /* once compiled, each comes after those it depends on */
+
+    /* Initializers that the file also lists as inputs are constants, not inputs. */
+    SL_LIST(sl_id) inputs, outputs;
+    SL_LIST(sl_port) input_ports, output_ports;
+
+    /* Of the outermost graph. */
+    SL_LIST(sl_file *) files; /* closed with the graph */
+    SL_LIST(sl_property) metadata;
+    SL_LIST(sl_operator_use) operators; /* filled by sl_graph_bind; subgraphs' too */
+    uint64_t weight_bytes;
+    const char *producer;
+} sl_graph;
+
+/* An empty graph with an arena of its own. */
+sl_status sl_graph_create(sl_allocator *allocator, sl_graph **graph);
+void sl_graph_destroy(sl_graph *graph);
+
+/* The value with this name, added if it is new. `name` is copied; "" gives SL_NO_ID. */
+sl_status sl_graph_intern(sl_graph *graph, const char *name, sl_id *id);
+
+/* Appends a node that lives in the graph's arena, and makes it its outputs' producer. Fails if one
+ * of them is already defined. */
+sl_status sl_graph_add_node(sl_graph *graph, sl_node *node);
+
+/* Finds the row of each node that has none, checks its numbers of inputs and outputs, parses its
+ * attributes and fills `operators`. If any are unsupported, the graph can still be described, and
+ * the error (SL_CODE_UNSUPPORTED) lists them all. */
+sl_status sl_graph_bind(sl_graph *graph);
+
+/* Sorts a bound graph's nodes, refusing cycles and undefined values; folds small constants; folds
+ * casts and batch norms into weights' recipes; replaces named patterns; removes what no output
+ * needs; and counts `readers`. Reads no weight. Linear in the size of the graph. */
+sl_status sl_graph_compile(sl_graph *graph, const sl_kernels *kernels);
+
+/* Says which node an error came from: `node "/encoder/fc1" (MatMul): ...`. */
+sl_status sl_node_blame(const sl_node *node, sl_status status);
+
+#endif

@@ -1,0 +1,142 @@
+/* The table of float32 kernels. Each is one source, compiled once for every instruction set.
+ *
+ * Kernels allocate nothing, touch no byte outside their arrays and need no alignment. An element's
+ * result never depends on where it falls in a call, so callers may split work anywhere. Strides
+ * are in elements. */
+#ifndef SL_KERNELS_KERNELS_H
+#define SL_KERNELS_KERNELS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/status.h"
+
+/* What is done to a sum while it is still in a register, in this order. */
+typedef struct sl_finish {
+    const float *bias;     /* one for each column; may be NULL */
+    const float *residual; /* one for each result; may be NULL, or the result's own memory */
+    int64_t residual_stride;
+    bool clamps;
+    float low, high; /* NaN stays NaN */
+} sl_finish;
+
+enum {
+    SL_GEMM_ROWS = 6
+}; /* rows of one register tile, on every instruction set */
+
+/* C = finish(A x B), each element one chain of multiply-adds in order of depth.
+ *
+ * A row of A is `tap_count` runs of `tap_depth` elements, which lets a convolution read its input
+ * where it lies. B is in panels: `panel_width` columns of every row in turn, the last panel padded
+ * with zeros. */
+typedef struct sl_gemm {
+    int64_t rows, columns;
+    int64_t tap_count, tap_depth;
+    const float *a;
+    int64_t a_stride;           /* between rows, if there are no `row_offsets` */
+    const int64_t *row_offsets; /* of each row from `a`; may be NULL */
+    const int64_t *tap_offsets; /* of each run from its row; may be NULL for a single run */
+    const float *panels;
+    float *c;
+    int64_t c_stride;
+    sl_finish finish;
+} sl_gemm;
+
+/* Copies a strided matrix into some consecutive rows of panels. */
+typedef struct sl_pack {
+    int64_t rows, columns;
+    const float *from;
+    int64_t row_stride, column_stride;
+    float *panels; /* the first row to write, in the first panel */
+    int64_t panel_stride;
+} sl_pack;
+
+/* A run of channels-last pixels that each combine the same taps of the input. */
+typedef struct sl_window {
+    int64_t pixels, channels, tap_count;
+    const float *x;
+    int64_t x_stride;           /* between the windows of consecutive results */
+    const int64_t *tap_offsets; /* of each tap from `x` */
+    float *y;
+    int64_t y_stride;
+
+    const float *panels; /* depthwise: a column for each channel, a row for each kernel element */
+    int64_t panel_stride;
+    const int64_t *tap_rows; /* depthwise: each tap's row in the panels */
+    sl_finish finish;        /* depthwise */
+    float divisor;           /* average_pool */
+} sl_window;
+
+/* Element-wise functions, with ONNX's meaning. `alpha` and `beta` are named where they are used. */
+typedef enum sl_function {
+    SL_ADD,
+    SL_SUBTRACT,
+    SL_MULTIPLY,
+    SL_DIVIDE,
+    SL_MINIMUM, /* NaN if either is */
+    SL_MAXIMUM,
+    SL_PRELU,        /* a < 0 ? a * b : a */
+    SL_BINARY_COUNT, /* those below take one operand */
+
+    SL_CLAMP = SL_BINARY_COUNT, /* min(max(x, alpha), beta); NaN stays NaN */
+    SL_NEGATE,
+    SL_ABSOLUTE,
+    SL_SQUARE,
+    SL_SQUARE_ROOT,
+    SL_RECIPROCAL,
+    SL_EXP,
+    SL_ERF,
+    SL_TANH,
+    SL_SIGMOID,
+    SL_GELU,
+    SL_GELU_TANH,
+    SL_LEAKY_RELU,   /* x < 0 ? alpha * x : x */
+    SL_HARD_SIGMOID, /* clamp(alpha * x + beta, 0, 1) */
+    SL_HARD_SWISH,
+    SL_FUNCTION_COUNT
+} sl_function;
+
+/* y = (x - mean) / sqrt(variance + epsilon) * scale + bias over one row. */
+typedef struct sl_normalize {
+    int64_t count;
+    const float *x;
+    const float *scale, *bias; /* `count` of each; either may be NULL */
+    float epsilon;
+    bool centred;                  /* false takes the mean as 0, for RMS normalisation */
+    float *y;                      /* may be x */
+    float mean, inverse_deviation; /* results */
+} sl_normalize;
+
+typedef struct sl_kernels {
+    const char *name; /* as SLUICE_ISA takes it */
+    int64_t panel_width;
+
+    void (*gemm)(const sl_gemm *gemm);
+    void (*pack)(const sl_pack *pack);
+
+    /* to[column * to_stride + row] = from[row * from_stride + column], for any 4-byte type. */
+    void (*transpose)(void *to, int64_t to_stride, const void *from, int64_t from_stride,
+                      int64_t rows, int64_t columns);
+
+    void (*depthwise)(const sl_window *window);
+    void (*max_pool)(const sl_window *window);     /* -infinity for no taps; NaN if any is */
+    void (*average_pool)(const sl_window *window); /* the sum of the taps over `divisor` */
+
+    /* `y` may be an operand. A step is 1, or 0 to repeat one element. */
+    void (*unary)(sl_function function, float *y, const float *x, int64_t count, float alpha,
+                  float beta);
+    void (*binary)(sl_function function, float *y, const float *a, int64_t a_step, const float *b,
+                   int64_t b_step, int64_t count);
+
+    /* y = softmax(x * scale + mask), the product rounded before the sum. `mask` may be NULL and `y`
+     * may be `x`. Returns false if every term is -infinity; the row is then NaN. */
+    bool (*softmax)(float *y, const float *x, int64_t count, float scale, const float *mask);
+    void (*normalize)(sl_normalize *row);
+    float (*sum)(const float *x, int64_t count);
+} sl_kernels;
+
+/* The best table for this CPU, or the one that SLUICE_ISA names. Static. */
+sl_status sl_kernels_select(const sl_kernels **kernels);
+
+#endif

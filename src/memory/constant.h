@@ -1,0 +1,28 @@
+/* A constant tensor: in memory if it is small, otherwise a range of a file and a recipe. */
+#ifndef SL_MEMORY_CONSTANT_H
+#define SL_MEMORY_CONSTANT_H
+
+#include "base/tensor.h"
+#include "memory/file.h"
+
+/* Constants up to this size are held in memory and folded; larger ones are weights. Sized for the
+ * biases and scales of wide layers, and for position tables of a few thousand entries. */
+#define SL_SMALL_CONSTANT (16 * SL_KIB)
+
+/* Immutable once loading ends. Its elements are row-major. */
+typedef struct sl_constant {
+    sl_tensor tensor; /* as operators see it */
+    const void *data; /* the elements, aligned; or NULL, and the fields below say how to get them */
+
+    const sl_file *file;
+    uint64_t offset;
+    sl_dtype stored;       /* the type in the file; converted to `tensor.dtype` on reading */
+    uint64_t varint_bytes; /* if not 0, the range holds protobuf varints, so it cannot be entered
+                              in the middle. 16-bit floats are varints of their bits */
+    const float *scales;   /* one for each index of axis 0, multiplied in on reading; may be NULL */
+} sl_constant;
+
+/* Reads elements `first` to `first + count - 1`, with the recipe applied. Any thread. */
+sl_status sl_constant_read(const sl_constant *constant, int64_t first, int64_t count, void *to);
+
+#endif

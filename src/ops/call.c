@@ -1,0 +1,128 @@
+/* The stages of a call, and evaluating small ones on the spot. */
+#include "ops/call.h"
+
+#include "ops/support.h"
+
+sl_status sl_call_allocate(sl_call *call, sl_arena *arena) {
+    SL_TRY(sl_arena_allocate(arena, 1, call->op->state_size, &call->state));
+    SL_TRY(SL_NEW(arena, call->inputs, call->input_count));
+    SL_TRY(SL_NEW(arena, call->known, call->input_count));
+    return SL_NEW(arena, call->outputs, call->output_count);
+}
+
+sl_status sl_call_infer(sl_call *call) {
+    SL_TRY(call->op->infer(call));
+    for (size_t i = 0; i < call->output_count; i++) {
+        if (call->outputs[i]) {
+            SL_TRY(sl_tensor_check(call->outputs[i]));
+            sl_tensor_set_dense(call->outputs[i]);
+        }
+    }
+    return SL_OK;
+}
+
+sl_layout sl_call_layout(const sl_call *call, size_t input) {
+    if (call->op->traits & SL_OP_SHAPE_ONLY) {
+        return SL_LAYOUT_UNREAD;
+    }
+    if (call->op->view) {
+        return input == 0 ? SL_LAYOUT_ANY : SL_LAYOUT_UNREAD;
+    }
+    return call->op->layout ? call->op->layout(call, input) : SL_LAYOUT_DENSE;
+}
+
+bool sl_layout_holds(sl_layout layout, const sl_tensor *tensor) {
+    int last = tensor->rank - 1;
+    switch (layout) {
+    case SL_LAYOUT_DENSE:
+    case SL_LAYOUT_STORED: return sl_tensor_is_dense(tensor);
+    case SL_LAYOUT_ROWS: return last < 0 || tensor->dims[last] <= 1 || tensor->strides[last] == 1;
+    case SL_LAYOUT_CHANNELS_LAST: return sl_tensor_is_channels_last(tensor);
+    case SL_LAYOUT_PANELS: return false;
+    default: return true;
+    }
+}
+
+sl_status sl_call_prepare(sl_call *call, unsigned threads, sl_work *work) {
+    int64_t count = sl_tensor_count(call->outputs[0]);
+    *work = (sl_work){.output = call->outputs[0],
+                      .threads = threads,
+                      .cost = SL_COST_PER_ELEMENT * (double)count};
+    return call->op->prepare && count > 0 ? call->op->prepare(call, work) : SL_OK;
+}
+
+bool sl_call_can_fold(const sl_call *call) {
+    bool can = !(call->op->traits & SL_OP_OPAQUE);
+    for (size_t i = 0; can && i < call->input_count; i++) {
+        if (call->inputs[i]) {
+            sl_layout layout = sl_call_layout(call, i);
+            can = layout == SL_LAYOUT_UNREAD ||
+                  (call->known[i] && sl_layout_holds(layout, call->inputs[i]));
+        }
+    }
+    for (size_t i = 0; can && i < call->output_count; i++) {
+        can = !call->outputs[i] || sl_tensor_bytes(call->outputs[i]) <= SL_SMALL_CONSTANT;
+    }
+    return can;
+}
+
+/* Makes a strided result row-major, copying it only if it is not. */
+static sl_status settle(const sl_call *call, sl_tensor *tensor, sl_arena *arena,
+                        const void **result) {
+    sl_tensor strided = *tensor;
+    sl_tensor_set_dense(tensor);
+    if (!sl_tensor_is_dense(&strided)) {
+        void *dense = NULL;
+        SL_TRY(sl_arena_allocate(arena, 1, sl_tensor_bytes(tensor), &dense));
+        sl_region whole = sl_region_whole(tensor);
+        sl_copy_region(call->kernels, &whole, tensor, dense, &strided, *result);
+        *result = dense;
+    }
+    return SL_OK;
+}
+
+static sl_status compute(sl_call *call, sl_arena *arena, void **outputs) {
+    if (call->op->arrange) {
+        call->op->arrange(call);
+    }
+    sl_work work;
+    SL_TRY(sl_call_prepare(call, 1, &work));
+    for (size_t i = 0; i < call->output_count; i++) {
+        if (call->outputs[i]) {
+            SL_TRY(sl_arena_allocate(arena, 1, sl_tensor_bytes(call->outputs[i]), &outputs[i]));
+        }
+    }
+    sl_job job = {.call = call, .inputs = call->known, .outputs = outputs};
+    if (work.scratch_bytes) {
+        SL_TRY(sl_allocate(arena->allocator, work.scratch_bytes, &job.scratch));
+    }
+    sl_region whole = sl_region_whole(call->outputs[0]);
+    size_t tiles = sl_tensor_count(call->outputs[0]) ? sl_work_tile_count(&work) : 0;
+    sl_status status = SL_OK;
+    for (size_t i = 0; !status && i < tiles; i++) {
+        status = sl_work_tile(&work, &whole, i, &job.region) ? call->op->run(&job) : SL_OK;
+    }
+    sl_release(arena->allocator, job.scratch, work.scratch_bytes);
+    return status;
+}
+
+sl_status sl_call_fold(sl_call *call, sl_arena *arena, const void **results) {
+    if (!call->op->view) {
+        SL_TRY(compute(call, arena, (void **)results));
+    }
+    for (size_t i = 0; i < call->output_count; i++) {
+        sl_tensor *output = call->outputs[i];
+        if (output && call->op->view) {
+            int64_t offset = 0;
+            if (sl_tensor_count(output) > 0) {
+                call->op->view(call, i, &offset);
+            }
+            results[i] =
+                (const char *)call->known[0] + offset * (int64_t)sl_dtype_bytes(output->dtype);
+        }
+        if (output) {
+            SL_TRY(settle(call, output, arena, &results[i]));
+        }
+    }
+    return SL_OK;
+}

@@ -1,0 +1,29 @@
+/* Takes a call through its row's stages. Folding and planning both go through here. */
+#ifndef SL_OPS_CALL_H
+#define SL_OPS_CALL_H
+
+#include "base/arena.h"
+#include "ops/op.h"
+
+/* Allocates `call`'s state and its arrays of inputs, known contents and outputs, all zeroed, from
+ * its `op` and counts. */
+sl_status sl_call_allocate(sl_call *call, sl_arena *arena);
+
+/* Runs `infer`, checks the outputs and makes them row-major. */
+sl_status sl_call_infer(sl_call *call);
+
+sl_layout sl_call_layout(const sl_call *call, size_t input);
+bool sl_layout_holds(sl_layout layout, const sl_tensor *tensor); /* never for panels */
+
+/* Runs `prepare`, or gives the default. */
+sl_status sl_call_prepare(sl_call *call, unsigned threads, sl_work *work);
+
+/* Whether an inferred call can be evaluated now: what it reads is known, and its results are small.
+ */
+bool sl_call_can_fold(const sl_call *call);
+
+/* Evaluates such a call. `results` receives, for each output that is wanted, row-major contents:
+ * in `arena`, or an input's own. */
+sl_status sl_call_fold(sl_call *call, sl_arena *arena, const void **results);
+
+#endif

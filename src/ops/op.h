@@ -1,0 +1,161 @@
+/* An operator's row: everything that the rest of Sluice knows about it.
+ *
+ * For each node `parse` runs once. For each set of input shapes the caller runs `infer`, gives each
+ * input the `layout` it asks for, then runs `arrange` and `prepare`. `run` then computes regions of
+ * the first output, on many threads at once. Errors need not name the node: callers add that. */
+#ifndef SL_OPS_OP_H
+#define SL_OPS_OP_H
+
+#include "kernels/kernels.h"
+#include "ops/attributes.h"
+#include "ops/work.h"
+
+typedef struct sl_op sl_op;
+
+/* Bias, residual and clamp that fusion has folded into an SL_OP_FINISHES operator. */
+typedef struct sl_fused {
+    size_t bias;     /* an input with one element for each column, dense; 0 for none */
+    size_t residual; /* an input laid out exactly as the output; 0 for none */
+    bool clamps;
+    float low, high;
+} sl_fused;
+
+/* A node at known shapes. Immutable once prepared, and shared by concurrent runs. */
+typedef struct sl_call {
+    const sl_op *op;
+    int opset;
+    const void *params; /* what `parse` wrote */
+    void *state;        /* `state_size` zeroed bytes, for `infer` and `prepare` to fill */
+    const sl_kernels *kernels;
+
+    size_t input_count, output_count;
+    const sl_tensor **inputs; /* NULL where an optional input is left out; see sl_input_of */
+    sl_tensor **outputs;      /* NULL where an optional output is not wanted; never the first */
+
+    /* For each input, its row-major contents if they are known before the run, else NULL. Those in
+     * `shape_inputs` always are. Valid until `prepare` returns. */
+    const void **known;
+    sl_fused fused;
+} sl_call;
+
+/* One region of one run. Addresses are those of each whole tensor's element 0. */
+typedef struct sl_job {
+    const sl_call *call;
+    const void *const *inputs;
+    void *const *outputs;
+    sl_region region; /* of output 0, never empty; other outputs get the parts that go with it */
+    void *scratch;    /* `scratch_bytes`, aligned to a cache line, for this job alone */
+
+    const sl_constant *stored; /* an SL_LAYOUT_STORED input that is still in its file, or NULL */
+    int64_t first_panel;       /* an SL_LAYOUT_PANELS input's address is that of this panel */
+} sl_job;
+
+typedef enum sl_layout {
+    SL_LAYOUT_DENSE,         /* row-major without gaps */
+    SL_LAYOUT_ANY,           /* any strides, zero and negative ones too */
+    SL_LAYOUT_ROWS,          /* the last axis has stride 1 */
+    SL_LAYOUT_CHANNELS_LAST, /* axis 1 innermost, without gaps */
+    SL_LAYOUT_PANELS,        /* packed for the GEMM kernel, as `packing` says */
+    SL_LAYOUT_STORED,        /* dense, or if it is a weight, left to be read through job.stored */
+    SL_LAYOUT_UNREAD         /* `run` does not look at its contents */
+} sl_layout;
+
+/* An input seen as matrices: batch axes, then depth axes, then one axis of columns. */
+typedef struct sl_packing {
+    sl_tensor view; /* strides over the input's own elements */
+    int batch_rank;
+    int output_axis; /* the axis of output 0 that is the columns, if there is one batch; else -1 */
+} sl_packing;
+
+/* An element-wise float32 call as one kernel function. `a` and `b` are input numbers. */
+typedef struct sl_formula {
+    sl_function function;
+    uint8_t a, b;
+    float alpha, beta;
+} sl_formula;
+
+enum {
+    /* Output 0 may be given the memory of an input with the same type and layout. */
+    SL_OP_IN_PLACE = 1 << 0,
+    /* Reads only its inputs' dimensions, so it folds whenever they are known. */
+    SL_OP_SHAPE_ONLY = 1 << 1,
+    /* Honours `call.fused`. Columns are the last axis; with SL_OP_CHANNELS, axis 1. */
+    SL_OP_FINISHES = 1 << 2,
+    SL_OP_CHANNELS = 1 << 3,
+    /* Does more than its outputs show: never folded, fused or removed. */
+    SL_OP_OPAQUE = 1 << 4,
+};
+
+enum {
+    SL_VARIADIC = 0xffff,
+    SL_NEWEST_OPSET = 28
+};
+
+struct sl_op {
+    const char *name;
+    const char *domain; /* NULL for the default domain */
+    int since;          /* the row serves opsets from this one until a later row takes over */
+    uint16_t min_inputs, max_inputs;
+    uint16_t max_outputs; /* 0 means 1 */
+    uint32_t traits;
+    uint32_t shape_inputs; /* a bit for each input whose contents `infer` needs */
+    size_t params_size, state_size;
+    const void *data; /* for functions that several rows share */
+
+    /* Optional. `params` is zeroed. */
+    sl_status (*parse)(sl_attributes *attributes, void *params);
+
+    /* Checks the inputs' types and dimensions, and sets each output's type, rank and dimensions.
+     * Strides are not settled yet. The caller checks the outputs against the limits. */
+    sl_status (*infer)(sl_call *call);
+
+    /* For operators that only re-index input 0; they need nothing below. Sets one output's strides,
+     * and its offset in elements. May refuse, but not when the input is dense. Not called for an
+     * empty output. */
+    bool (*view)(sl_call *call, size_t output, int64_t *offset);
+
+    /* Optional: whether this call is one kernel function, which fusion may then join to others. */
+    bool (*formula)(const sl_call *call, sl_formula *formula);
+
+    /* Optional; the default is dense. */
+    sl_layout (*layout)(const sl_call *call, size_t input);
+    void (*packing)(const sl_call *call, size_t input, sl_packing *packing);
+
+    /* Optional: reorders outputs' strides, without gaps. They are row-major otherwise. */
+    void (*arrange)(sl_call *call);
+
+    /* Optional. Without it the call costs one pass over its output and cannot be split. Neither
+     * this nor `run` is called if the first output is empty. */
+    sl_status (*prepare)(sl_call *call, sl_work *work);
+
+    /* Optional: narrows `needed`, the whole of an input, to what `region` of output 0 reads. */
+    void (*footprint)(const sl_call *call, size_t input, const sl_region *region,
+                      sl_region *needed);
+
+    sl_status (*run)(const sl_job *job);
+};
+
+/* An optional input, or NULL. */
+static inline const sl_tensor *sl_input_of(const sl_call *call, size_t input) {
+    return input < call->input_count ? call->inputs[input] : NULL;
+}
+
+static inline sl_tensor *sl_output_of(const sl_call *call, size_t output) {
+    return output < call->output_count ? call->outputs[output] : NULL;
+}
+
+/* The rows of one source file. */
+typedef struct sl_op_family {
+    const sl_op *ops;
+    size_t count;
+} sl_op_family;
+
+#define SL_OP_FAMILY(name, rows) const sl_op_family sl_family_##name = {rows, SL_COUNT_OF(rows)}
+
+/* The row for an operator at an opset, or NULL. The default domain is NULL, "" or "ai.onnx". */
+const sl_op *sl_op_find(const char *domain, const char *name, int opset);
+
+/* Every family, ending with NULL. */
+extern const sl_op_family *const sl_op_families[];
+
+#endif

@@ -1,0 +1,40 @@
+/* Checks and row functions that many operators share. */
+#ifndef SL_OPS_SUPPORT_H
+#define SL_OPS_SUPPORT_H
+
+#include "ops/op.h"
+
+/* Turns an axis in [-rank, rank) into one in [0, rank), or fails. */
+sl_status sl_resolve_axis(int64_t axis, int rank, int *resolved);
+
+/* Fails as unsupported unless every input that is present is float32. */
+sl_status sl_require_float32(const sl_call *call);
+
+/* Reads a known integer input of at most SL_MAX_RANK elements, such as a shape or a list of axes.
+ */
+sl_status sl_known_ints(const sl_call *call, size_t input, int64_t *values, int *count);
+
+/* infer: output 0 has input 0's type and dimensions. */
+sl_status sl_infer_same(sl_call *call);
+
+/* layout: any strides, for every input. */
+sl_layout sl_layout_any(const sl_call *call, size_t input);
+
+/* arrange: output 0 nests its axes as the first of the largest inputs of its rank does. */
+void sl_arrange_like_input(sl_call *call);
+
+/* prepare: one pass over the output, which may be cut anywhere. */
+sl_status sl_prepare_pointwise(sl_call *call, sl_work *work);
+
+/* footprint: the same region of the input, except along axes where it is broadcast. */
+void sl_footprint_pointwise(const sl_call *call, size_t input, const sl_region *region,
+                            sl_region *needed);
+
+/* Copies a region of `to` from `from`, which has the same type and is broadcast to it. */
+void sl_copy_region(const sl_kernels *kernels, const sl_region *region, const sl_tensor *to,
+                    void *to_data, const sl_tensor *from, const void *from_data);
+
+/* Internal: copies its input into whatever strides its output has been given. */
+extern const sl_op sl_op_copy;
+
+#endif

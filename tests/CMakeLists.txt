@@ -1,0 +1,21 @@
+# One cmocka program for each tests/<folder>/test_<name>.c.
+
+find_library(CMOCKA cmocka REQUIRED)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+list(FILTER test_sources EXCLUDE REGEX "^kernels/")
+
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_support PUBLIC sluice_static ${CMOCKA} m Threads::Threads)
+
+foreach(source ${test_sources})
+    string(REGEX REPLACE "/test_(.*)\\.c$" "_\\1" name ${source})
+    add_executable(test_${name} ${source})
+    target_link_libraries(test_${name} PRIVATE test_support)
+    add_test(NAME ${name} COMMAND test_${name})
+    set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+endforeach()
+
+add_subdirectory(kernels)
