@@ -88,7 +88,7 @@ enum {
 
 enum {
     SL_VARIADIC = 0xffff,
-    SL_NEWEST_OPSET = 28
+    SL_NEWEST_OPSET = 29
 };
 
 struct sl_op {
