@@ -1,0 +1,120 @@
+/* Kernels that reduce a row: sum, softmax and normalisation. The order of every sum depends only on
+ * the row's length. */
+#include "kernels/functions.h"
+#include "kernels/variant.h"
+
+enum {
+    CHAINS = 4, /* independent sums, to hide the latency of adding */
+    GROUP = CHAINS * LANES,
+    /* Elements summed in float32 before the total moves to a double, which keeps the error of a
+     * long row from growing with its length. */
+    BLOCK = 64 * GROUP
+};
+
+INLINE vec add_term(vec sum, vec x, bool squares) {
+    return squares ? vec_multiply_add(x, x, sum) : sum + x;
+}
+
+INLINE float sum_block(const float *x, int64_t count, float centre, bool squares) {
+    vec sums[CHAINS] = {0};
+    int64_t i = 0;
+    for (; i + GROUP <= count; i += GROUP) {
+        UNROLL
+        for (int64_t j = 0; j < CHAINS; j++) {
+            sums[j] = add_term(sums[j], vec_load(x + i + j * LANES) - centre, squares);
+        }
+    }
+    for (; i < count; i += LANES) {
+        int64_t lanes = sl_min(count - i, LANES);
+        vec term = vec_keep(vec_first(lanes), vec_load_some(x + i, lanes) - centre);
+        sums[0] = add_term(sums[0], term, squares);
+    }
+    return vec_reduce((sums[0] + sums[1]) + (sums[2] + sums[3]), false);
+}
+
+/* The sum of `x - centre`, or of its squares. */
+INLINE double sum_row(const float *x, int64_t count, float centre, bool squares) {
+    double total = 0;
+    for (int64_t i = 0; i < count; i += BLOCK) {
+        total += sum_block(x + i, sl_min(count - i, BLOCK), centre, squares);
+    }
+    return total;
+}
+
+float KERNEL(sum)(const float *x, int64_t count) {
+    return (float)sum_row(x, count, 0, false);
+}
+
+INLINE vec store_logits(float *y, const float *x, float scale, const float *mask, int64_t i,
+                        int64_t lanes) {
+    vec logits = vec_load_some(x + i, lanes) * scale;
+    if (mask) {
+        logits += vec_load_some(mask + i, lanes);
+    }
+    vec_store_some(y + i, logits, lanes);
+    return logits;
+}
+
+/* Writes x * scale + mask to `y` and returns the largest, or NaN if any is. */
+static float prepare_logits(float *y, const float *x, int64_t count, float scale,
+                            const float *mask) {
+    vec lowest = vec_repeat(-INFINITY);
+    vec largest = lowest;
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        largest = vec_maximum(largest, store_logits(y, x, scale, mask, i, LANES));
+    }
+    if (i < count) {
+        vec rest = store_logits(y, x, scale, mask, i, count - i);
+        largest = vec_maximum(largest, vec_select(vec_first(count - i), rest, lowest));
+    }
+    return vec_reduce(largest, true);
+}
+
+bool KERNEL(softmax)(float *y, const float *x, int64_t count, float scale, const float *mask) {
+    float largest = prepare_logits(y, x, count, scale, mask);
+    int64_t whole = count / LANES * LANES;
+    int64_t rest = count - whole;
+    for (int64_t i = 0; i < whole; i += LANES) {
+        vec_store(y + i, vec_exp_of_negative(vec_load(y + i) - largest));
+    }
+    if (rest > 0) {
+        vec terms = vec_exp_of_negative(vec_load_some(y + whole, rest) - largest);
+        vec_store_some(y + whole, terms, rest);
+    }
+    float factor = 1 / KERNEL(sum)(y, count);
+    for (int64_t i = 0; i < whole; i += LANES) {
+        vec_store(y + i, vec_load(y + i) * factor);
+    }
+    if (rest > 0) {
+        vec_store_some(y + whole, vec_load_some(y + whole, rest) * factor, rest);
+    }
+    return largest != -INFINITY;
+}
+
+INLINE void normalize_some(const sl_normalize *row, int64_t i, int64_t lanes) {
+    vec y = (vec_load_some(row->x + i, lanes) - row->mean) * row->inverse_deviation;
+    if (row->scale) {
+        y *= vec_load_some(row->scale + i, lanes);
+    }
+    if (row->bias) {
+        y += vec_load_some(row->bias + i, lanes);
+    }
+    vec_store_some(row->y + i, y, lanes);
+}
+
+void KERNEL(normalize)(sl_normalize *row) {
+    int64_t count = row->count;
+    row->mean = row->centred ? (float)(sum_row(row->x, count, 0, false) / (double)count) : 0;
+    double variance = sum_row(row->x, count, row->mean, true) / (double)count;
+    row->inverse_deviation = (float)(1 / sqrt(variance + row->epsilon));
+
+    const sl_normalize copy = *row; /* which the stores cannot alias */
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        normalize_some(&copy, i, LANES);
+    }
+    if (i < count) {
+        normalize_some(&copy, i, count - i);
+    }
+}
