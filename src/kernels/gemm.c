@@ -4,7 +4,9 @@
 
 enum {
     DEPTH_UNROLL = 4,
-    LINE_BYTES = LINE_FLOATS * sizeof(float),
+    /* A tall A is taken in bands, so that a band stays in the second cache while the panels pass,
+     * and each panel still has tiles enough to pay for fetching it. */
+    BAND_ROWS = 20 * TILE_ROWS,
     /* Lines requested in each unrolled step: enough for four tiles to fetch a whole panel. */
     LINES_AHEAD = (PANEL_WIDTH + LINE_FLOATS - 1) / LINE_FLOATS
 };
@@ -28,10 +30,10 @@ INLINE void multiply_step(tile sums, tile_shape shape, const float *const *a, in
     }
     UNROLL
     for (int r = 0; r < shape.rows; r++) {
-        vec x = vec_repeat(a[r][k]);
+        float x = a[r][k];
         UNROLL
         for (int v = 0; v < shape.vectors; v++) {
-            sums[r][v] = vec_multiply_add(x, weights[v], sums[r][v]);
+            sums[r][v] = vec_accumulate(sums[r][v], x, weights[v]);
         }
     }
 }
@@ -110,14 +112,12 @@ static int64_t tile_height(int64_t rows_left) {
     return rows_left < (int64_t)sizeof last ? last[rows_left] : TILE_ROWS;
 }
 
-void KERNEL(gemm)(const sl_gemm *gemm) {
-    if (gemm->rows == 0) {
-        return;
-    }
+/* Rows `first` to `end` against every panel in turn. */
+static void multiply_band(const sl_gemm *gemm, int64_t first, int64_t end) {
     int64_t panel_stride = gemm->tap_count * gemm->tap_depth * PANEL_WIDTH;
-    int64_t tile_count = (gemm->rows + TILE_ROWS - 1) / TILE_ROWS;
     int64_t step_bytes = (int64_t)sizeof(float) * DEPTH_UNROLL * PANEL_WIDTH / LINES_AHEAD;
-    int64_t ahead_step = sl_min((step_bytes + tile_count - 1) / tile_count, LINE_BYTES);
+    int64_t tile_count = sl_divide_up(end - first, TILE_ROWS);
+    int64_t ahead_step = sl_min(sl_divide_up(step_bytes, tile_count), SL_CACHE_LINE);
     for (int64_t column = 0; column < gemm->columns; column += PANEL_WIDTH) {
         int64_t width = sl_min(gemm->columns - column, PANEL_WIDTH);
         int64_t full_vectors = (width - 1) / LANES;
@@ -127,10 +127,19 @@ void KERNEL(gemm)(const sl_gemm *gemm) {
         bool is_last = column + width == gemm->columns;
         pass.ahead = (uintptr_t)(is_last ? pass.panel : pass.panel + panel_stride);
         pass.ahead_step = is_last ? 0 : (uintptr_t)ahead_step;
-        for (int64_t row = 0; row < gemm->rows;) {
-            int64_t height = tile_height(gemm->rows - row);
+        for (int64_t row = first; row < end;) {
+            int64_t height = tile_height(end - row);
             tiles[full_vectors][height - 1](gemm, &pass, row);
             row += height;
         }
+    }
+}
+
+void KERNEL(gemm)(const sl_gemm *gemm) {
+    for (int64_t first = 0; first < gemm->rows;) {
+        int64_t left = gemm->rows - first;
+        int64_t end = first + (left < 2 * (int64_t)BAND_ROWS ? left : BAND_ROWS);
+        multiply_band(gemm, first, end);
+        first = end;
     }
 }

@@ -139,6 +139,23 @@ INLINE vec vec_multiply_add(vec a, vec b, vec c) {
 #endif
 }
 
+/* vec_multiply_add(x, y, sum) for the innermost loop of a tile. Left to itself, gcc moves the sums
+ * between registers and spills some, which costs a tenth of the speed. */
+INLINE vec vec_accumulate(vec sum, float x, vec y) {
+#if defined(SL_INTRINSICS_HEADER)
+    sum = vec_multiply_add(vec_repeat(x), y, sum);
+#elif defined(SL_ISA_AVX512) || defined(SL_ISA_AVX2)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(vec_repeat(x)), "v"(y));
+#elif defined(SL_ISA_NEON)
+    __asm__ volatile("fmla %0.4s, %2.4s, %1.s[0]" : "+w"(sum) : "w"(x), "w"(y));
+#elif defined(__SSE2__) && !defined(__AVX__)
+    __asm__ volatile("addps %1, %0" : "+x"(sum) : "x"(x * y));
+#else
+    sum += x * y;
+#endif
+    return sum;
+}
+
 /* In these two, an `x` that is NaN stays NaN. */
 INLINE vec vec_at_least(vec x, vec low) {
 #if defined(SL_ISA_AVX512)
