@@ -1,0 +1,62 @@
+/* Library objects that may be closed while other threads are using them. */
+#include "native.h"
+
+PyObject *handle_create(PyTypeObject *type, void *object, void (*release)(void *object),
+                        PyObject *borrowed) {
+    handle *self = (handle *)PyType_GenericAlloc(type, 0);
+    if (!self) {
+        release(object);
+        return NULL;
+    }
+    self->object = object;
+    self->release = release;
+    self->borrowed = Py_XNewRef(borrowed);
+    return (PyObject *)self;
+}
+
+static void release_if_unused(handle *self) {
+    if (!self->closed || self->users > 0 || !self->object) {
+        return;
+    }
+    void *object = self->object;
+    self->object = NULL;
+    PyThreadState *thread = PyEval_SaveThread(); /* releasing may join threads */
+    self->release(object);
+    PyEval_RestoreThread(thread);
+    Py_CLEAR(self->borrowed);
+}
+
+void *handle_enter(PyObject *self) {
+    handle *entered = (handle *)self;
+    if (entered->closed) {
+        const module_state *state = state_of(self);
+        bool is_model = Py_TYPE(self) == state->model_type;
+        return raise_error(state, SL_CODE_STATE,
+                           is_model ? "the model is closed" : "the Runtime is closed");
+    }
+    entered->users++;
+    return entered->object;
+}
+
+void handle_leave(PyObject *self) {
+    ((handle *)self)->users--;
+    release_if_unused((handle *)self);
+}
+
+PyObject *handle_close(PyObject *self, PyObject *unused) {
+    (void)unused;
+    ((handle *)self)->closed = true;
+    release_if_unused((handle *)self);
+    return Py_NewRef(Py_None);
+}
+
+PyObject *handle_is_closed(PyObject *self, PyObject *unused) {
+    (void)unused;
+    return PyBool_FromLong(((handle *)self)->closed);
+}
+
+void handle_dealloc(PyObject *self) {
+    ((handle *)self)->closed = true;
+    release_if_unused((handle *)self);
+    free_instance(self);
+}

@@ -1,0 +1,82 @@
+/* What the files of the extension module sluice._native share. */
+#ifndef SLUICE_PYTHON_NATIVE_H
+#define SLUICE_PYTHON_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <string.h>
+
+#include "sluice/sluice.h"
+
+typedef struct module_state {
+    PyTypeObject *runtime_type;
+    PyTypeObject *model_type;
+    PyTypeObject *elements_type;
+    PyObject *make_error; /* sluice._errors.make_error */
+} module_state;
+
+extern PyType_Spec runtime_spec;
+extern PyType_Spec model_spec;
+extern PyType_Spec elements_spec;
+
+/* None of the three types can be subclassed, so an instance's type leads to its module. */
+static inline module_state *state_of(PyObject *self) {
+    return PyType_GetModuleState(Py_TYPE(self));
+}
+
+/* The last step of a tp_dealloc. */
+void free_instance(PyObject *self);
+
+/* Both set the exception and return NULL. The first releases `status`. */
+PyObject *raise_status(const module_state *state, sl_status status);
+PyObject *raise_error(const module_state *state, sl_code code, const char *message);
+
+/* Text from a file need not be UTF-8; stray bytes become surrogates, as in os.fsdecode. */
+PyObject *decode_text(const char *text);
+
+/* A tuple of convert(items, 0) to convert(items, count - 1). */
+PyObject *make_tuple(const void *items, size_t count,
+                     PyObject *(*convert)(const void *items, size_t index));
+
+/* A library object that one thread may close while others are inside it with the GIL released:
+ * whoever leaves last releases it. The GIL guards every field. */
+typedef struct handle {
+    PyObject ob_base;
+    void *object; /* NULL once released */
+    void (*release)(void *object);
+    PyObject *borrowed; /* what `object` points into, or NULL */
+    size_t users;
+    bool closed;
+} handle;
+
+/* Takes over `object`, also on failure. */
+PyObject *handle_create(PyTypeObject *type, void *object, void (*release)(void *object),
+                        PyObject *borrowed);
+
+/* The object, valid until handle_leave; or NULL, with StateError raised, if it is closed. */
+void *handle_enter(PyObject *self);
+void handle_leave(PyObject *self);
+
+PyObject *handle_close(PyObject *self, PyObject *unused);
+PyObject *handle_is_closed(PyObject *self, PyObject *unused);
+void handle_dealloc(PyObject *self);
+
+/* Takes over `model`, also on failure. `bytes` is what it was loaded from, or NULL. */
+PyObject *model_create(const module_state *state, sl_model *model, PyObject *bytes);
+
+/* A caller's array, held in place while the library uses it. */
+typedef struct operand {
+    Py_buffer buffer;
+    sl_value *value; /* over `buffer`; NULL when nothing is held */
+} operand;
+
+/* Returns false, with an exception set and nothing held, on failure. */
+bool operand_hold(const module_state *state, PyObject *array, int dtype, bool writable,
+                  operand *held);
+void operand_release(operand *held);
+
+/* (shape, type number, Elements) for an output. Takes over `value`, also on failure. */
+PyObject *elements_create(const module_state *state, sl_value *value);
+
+#endif

@@ -1,0 +1,122 @@
+/* The type sluice._native.Runtime. */
+#include "native.h"
+
+static void release_runtime(void *runtime) {
+    sl_runtime_release(runtime);
+}
+
+static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    (void)keywords;
+    sl_runtime_options options = {.size = sizeof options};
+    Py_ssize_t memory = 0;
+    if (!PyArg_ParseTuple(arguments, "nIyy", &memory, &options.threads, &options.device,
+                          &options.spill)) {
+        return NULL;
+    }
+    options.memory = (size_t)memory;
+    options.device = options.device[0] ? options.device : NULL;
+    options.spill = options.spill[0] ? options.spill : NULL;
+
+    sl_runtime *runtime = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    sl_status status = sl_runtime_create(&options, &runtime);
+    PyEval_RestoreThread(thread);
+    if (status) {
+        return raise_status(PyType_GetModuleState(type), status);
+    }
+    return handle_create(type, runtime, release_runtime, NULL);
+}
+
+static PyObject *runtime_load(PyObject *self, PyObject *arguments) {
+    PyObject *source = NULL;
+    int is_path = 0;
+    char *bytes = NULL;
+    Py_ssize_t count = 0;
+    if (!PyArg_ParseTuple(arguments, "Sp", &source, &is_path) ||
+        PyBytes_AsStringAndSize(source, &bytes, &count) < 0) {
+        return NULL;
+    }
+    sl_runtime *runtime = handle_enter(self);
+    if (!runtime) {
+        return NULL;
+    }
+    sl_model *model = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    sl_status status = is_path ? sl_model_load(runtime, bytes, NULL, &model)
+                               : sl_model_load_memory(runtime, bytes, (size_t)count, NULL, &model);
+    PyEval_RestoreThread(thread);
+    handle_leave(self);
+    if (status) {
+        return raise_status(state_of(self), status);
+    }
+    return model_create(state_of(self), model, is_path ? NULL : source);
+}
+
+static PyObject *number(uint64_t value) {
+    return PyLong_FromUnsignedLongLong(value);
+}
+
+static PyObject *number_if(bool known, uint64_t value) {
+    return known ? number(value) : Py_NewRef(Py_None);
+}
+
+static PyObject *runtime_stats(PyObject *self, PyObject *unused) {
+    (void)unused;
+    sl_runtime *runtime = handle_enter(self);
+    if (!runtime) {
+        return NULL;
+    }
+    sl_stats stats = {.size = sizeof stats};
+    sl_runtime_stats(runtime, &stats);
+    handle_leave(self);
+    bool limited = stats.memory_limit != 0;
+    /* clang-format off */
+    return Py_BuildValue("{sN sN sN sN sN sN sN sN sN}",
+                         "memory_limit", number_if(limited, stats.memory_limit),
+                         "memory_used", number(stats.memory_used),
+                         "memory_peak", number(stats.memory_peak),
+                         "memory_available", number_if(limited, stats.memory_available),
+                         "weights_resident", number(stats.weights_resident),
+                         "bytes_read", number(stats.bytes_read),
+                         "runs", number(stats.runs),
+                         "plans", number(stats.plans),
+                         "threads", number(stats.threads));
+    /* clang-format on */
+}
+
+static PyObject *describe_device(const void *runtime, size_t index) {
+    const sl_device_info *device = sl_runtime_device((sl_runtime *)runtime, index);
+    return Py_BuildValue("NNNN", decode_text(device->name), decode_text(device->description),
+                         decode_text(device->kernels), number(device->memory));
+}
+
+static PyObject *runtime_devices(PyObject *self, PyObject *unused) {
+    (void)unused;
+    sl_runtime *runtime = handle_enter(self);
+    if (!runtime) {
+        return NULL;
+    }
+    PyObject *devices = make_tuple(runtime, sl_runtime_device_count(runtime), describe_device);
+    handle_leave(self);
+    return devices;
+}
+
+static PyMethodDef methods[] = {
+    {"load", runtime_load, METH_VARARGS, NULL},         {"stats", runtime_stats, METH_NOARGS, NULL},
+    {"devices", runtime_devices, METH_NOARGS, NULL},    {"close", handle_close, METH_NOARGS, NULL},
+    {"is_closed", handle_is_closed, METH_NOARGS, NULL}, {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, (void *)runtime_new},
+    {Py_tp_dealloc, (void *)handle_dealloc},
+    {Py_tp_methods, methods},
+    {0},
+};
+
+PyType_Spec runtime_spec = {
+    .name = "sluice._native.Runtime",
+    .basicsize = sizeof(handle),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE,
+    .slots = slots,
+};

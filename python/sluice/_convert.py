@@ -1,0 +1,73 @@
+"""Turns Python's arrays, types and text into the library's, and back."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sluice import _native
+from sluice._errors import ArgumentError, UnsupportedError
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+_BFLOAT16 = 16
+
+# Both ways between ONNX's type numbers and NumPy's types, in this machine's byte order.
+_DTYPES: dict[int, DType] = {
+    number: np.dtype(_native.dtype_name(number))
+    for number in (1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13)
+}
+NUMBERS: dict[DType, int] = {dtype: number for number, dtype in _DTYPES.items()}
+
+
+def find_dtype(number: int) -> DType | None:
+    """Returns NumPy's type for an ONNX type number, if it has one."""
+    if number == _BFLOAT16 and number not in _DTYPES:
+        try:
+            import ml_dtypes  # only here: it is optional, and slow to import
+        except ImportError:
+            return None
+        dtype = np.dtype(ml_dtypes.bfloat16)
+        NUMBERS[dtype] = number
+        _DTYPES[number] = dtype
+    return _DTYPES.get(number)
+
+
+def encode(text: str, what: str) -> bytes:
+    """Returns `text` as a C string. Surrogates become the bytes that they were decoded from."""
+    if not isinstance(text, str) or "\0" in text:
+        raise ArgumentError(f"{what} must be a string without NUL characters, not {text!r}")
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        raise ArgumentError(f"{what} {text!r} cannot be encoded") from None
+
+
+def to_array(value: object, declared: DType | None) -> Array:
+    """Returns `value` in this machine's byte order, or raises ValueError.
+
+    Python's numbers and lists have no type of their own, so they take the `declared` one.
+    """
+    array = np.asarray(value)
+    untyped = isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic)
+    if not untyped or declared is None or array.dtype.kind not in "biuf":
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    with np.errstate(all="ignore"):
+        converted = array.astype(declared)
+    if declared.kind in "biu":
+        kept = np.array_equal(converted, array)
+    else:  # floats may round, but not overflow
+        kept = np.array_equal(np.isinf(converted), np.isinf(array))
+    if not kept:
+        raise ValueError(f"it has values that {declared} cannot hold")
+    return converted
+
+
+def from_elements(shape: tuple[int, ...], number: int, elements: Any) -> Array:
+    """Returns an array over an output's memory, which lives as long as the array does."""
+    dtype = find_dtype(number)
+    if dtype is None:
+        hint = "; install ml_dtypes" if number == _BFLOAT16 else ""
+        raise UnsupportedError(f"NumPy cannot hold a {_native.dtype_name(number)} output{hint}")
+    return np.ndarray(shape, dtype, elements)

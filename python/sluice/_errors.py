@@ -1,0 +1,78 @@
+"""One exception class for each of the library's status codes."""
+
+
+class Error(Exception):
+    """The base of every error that Sluice raises."""
+
+
+class ArgumentError(Error, ValueError):
+    """A wrong option, or an input with the wrong name, type or shape."""
+
+
+class FileError(Error, OSError):
+    """A file could not be opened, read or written, or it changed."""
+
+
+class FormatError(Error):
+    """A file or graph is malformed."""
+
+
+class UnsupportedError(Error):
+    """The model is valid, but Sluice cannot run it."""
+
+
+class BudgetError(Error):
+    """The memory limit is too small; the work needs a limit of at least `minimum_bytes`."""
+
+    minimum_bytes: int = 0
+
+
+class ResourceError(Error):
+    """The system refused memory or a thread."""
+
+
+class CancelledError(Error):
+    """The run was cancelled."""
+
+
+class DeadlineError(Error, TimeoutError):
+    """The run's time ran out."""
+
+
+class BusyError(Error):
+    """A bounded queue is full; try again later."""
+
+
+class StateError(Error):
+    """The model or Runtime is closed, or cannot take this call now."""
+
+
+class DeviceError(Error):
+    """A device or a user's operator failed."""
+
+
+# Keyed by sl_code.
+_CLASSES: dict[int, type[Error]] = {
+    1: ArgumentError,
+    2: FileError,
+    3: FormatError,
+    4: UnsupportedError,
+    5: BudgetError,
+    6: ResourceError,
+    7: CancelledError,
+    8: DeadlineError,
+    9: BusyError,
+    10: StateError,
+    11: DeviceError,
+}
+
+
+def make_error(code: int, messages: list[bytes], minimum_bytes: int) -> Error:
+    """Returns the exception for a status. Later errors of the same run become its notes."""
+    first, *later = (message.decode(errors="backslashreplace") for message in messages)
+    error = _CLASSES.get(code, Error)(first)
+    if isinstance(error, BudgetError):
+        error.minimum_bytes = minimum_bytes
+    for message in later:
+        error.add_note(f"and later: {message}")
+    return error

@@ -1,0 +1,138 @@
+"""A loaded model: what it takes and gives, and how to run it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sluice import _native
+from sluice._convert import NUMBERS, Array, DType, encode, find_dtype, from_elements, to_array
+from sluice._errors import ArgumentError
+
+_Shape = tuple[int | str | None, ...]
+_Input = tuple[bytes, Array, int]
+
+
+class Port(NamedTuple):
+    """An input or output as the model declares it."""
+
+    name: str
+    dtype: DType | str
+    """The type's name, where NumPy has no such type."""
+    shape: _Shape | None
+    """A free dimension is its name, or None. The whole is None if the rank is not declared."""
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return str(self.dtype)
+        dims = ",".join("?" if dim is None else str(dim) for dim in self.shape)
+        return f"{self.dtype} [{dims}]"
+
+
+def _make_port(name: str, number: int, shape: _Shape | None) -> Port:
+    dtype = find_dtype(number)
+    return Port(name, _native.dtype_name(number) if dtype is None else dtype, shape)
+
+
+class Model:
+    """Made by `Runtime.load`. Any number of threads may run one model at once."""
+
+    def __init__(self, native: _native.Model) -> None:
+        inputs, outputs, metadata = native.describe()
+        self.inputs: list[Port] = [_make_port(*port) for port in inputs]
+        self.outputs: list[Port] = [_make_port(*port) for port in outputs]
+        self.metadata: dict[str, str] = dict(metadata)
+        self._native = native
+        self._ports = {port.name: port for port in self.inputs}
+        self._encoded_names = {name: encode(name, "an input's name") for name in self._ports}
+        self._output_names = [port.name for port in self.outputs]
+
+    def run(
+        self, inputs: Mapping[str, ArrayLike], *, out: Mapping[str, Array] | None = None
+    ) -> dict[str, Array]:
+        """Runs the model on this thread, with the pool's help and without the GIL.
+
+        Returns every output, in the model's order. Those named in `out` are written into the
+        arrays given there, which must have the output's exact type and shape.
+        """
+        targets = None if out is None else self._targets(out)
+        results = self._native.run(self._operands(inputs), targets, False)
+        outputs = {}
+        for index, result in enumerate(results):
+            name = self._output_names[index]
+            if result is not None:
+                outputs[name] = from_elements(*result)
+            elif out is not None:
+                outputs[name] = out[name]
+        return outputs
+
+    def warm(self, inputs: Mapping[str, ArrayLike]) -> None:
+        """Plans for these shapes and packs the weights now, as far as the memory limit allows."""
+        self._native.run(self._operands(inputs), None, True)
+
+    def close(self) -> None:
+        """Gives back the model's memory and file, once the runs that have started are over."""
+        self._native.close()
+
+    @property
+    def closed(self) -> bool:
+        return self._native.is_closed()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{port.name!r}: {port}" for port in ports)
+            for ports in (self.inputs, self.outputs)
+        )
+        return f"<sluice.Model ({inputs}) -> ({outputs})>"
+
+    def _operands(self, inputs: Mapping[str, ArrayLike]) -> tuple[_Input, ...]:
+        if type(inputs) is not dict and not isinstance(inputs, Mapping):
+            raise ArgumentError(
+                f"inputs must be a dict from names to arrays, not {type(inputs).__name__}; "
+                f"the model takes {list(self._ports)}"
+            )
+        operands = []
+        for name, value in inputs.items():
+            # The library judges names, so that both front ends give the same message.
+            encoded = self._encoded_names.get(name) or encode(name, "an input's name")
+            if type(value) is not np.ndarray or value.dtype not in NUMBERS:
+                value = self._convert(name, value)
+            operands.append((encoded, value, NUMBERS[value.dtype]))
+        return tuple(operands)
+
+    def _convert(self, name: str, value: object) -> Array:
+        port = self._ports.get(name)
+        takes = f"the model takes {list(self._ports) if port is None else port}"
+        declared = None if port is None or isinstance(port.dtype, str) else port.dtype
+        try:
+            array = to_array(value, declared)
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"input {name!r} cannot be converted: {error}; {takes}") from error
+        if array.dtype not in NUMBERS:
+            raise ArgumentError(f"input {name!r} is {array.dtype} {list(array.shape)}; {takes}")
+        return array
+
+    def _targets(self, out: Mapping[str, Array]) -> tuple[tuple[Array, int] | None, ...]:
+        if not isinstance(out, Mapping):
+            raise ArgumentError(
+                f"out must be a dict from names to arrays, not {type(out).__name__}"
+            )
+        for name, array in out.items():
+            if name not in self._output_names:
+                raise ArgumentError(f"no output {name!r}; the model gives {self._output_names}")
+            if not isinstance(array, np.ndarray) or not array.flags.writeable:
+                raise ArgumentError(f"out[{name!r}] must be a writable NumPy array")
+            if array.dtype not in NUMBERS:
+                port = self.outputs[self._output_names.index(name)]
+                raise ArgumentError(f"out[{name!r}] is {array.dtype}; the model gives {port}")
+        return tuple(
+            (out[name], NUMBERS[out[name].dtype]) if name in out else None
+            for name in self._output_names
+        )

@@ -1,0 +1,150 @@
+"""The Runtime, and the default one that `sluice.load` uses."""
+
+import operator
+import os
+import sys
+import threading
+import weakref
+from typing import NamedTuple, Self, TypeAlias, TypedDict, cast
+
+from sluice import _native
+from sluice._convert import encode
+from sluice._errors import ArgumentError
+from sluice._model import Model
+
+_Path: TypeAlias = str | os.PathLike[str] | os.PathLike[bytes]
+_Source: TypeAlias = _Path | bytes | bytearray | memoryview
+
+_MOST_THREADS = 2**31 - 1  # so that the count survives the trip to C; the library has the limit
+
+
+class Stats(TypedDict):
+    """A Runtime's counters. Sizes are in bytes."""
+
+    memory_limit: int | None
+    memory_used: int
+    memory_peak: int
+    memory_available: int | None
+    weights_resident: int
+    bytes_read: int
+    runs: int
+    plans: int
+    threads: int
+
+
+class Device(NamedTuple):
+    """Somewhere that models can run."""
+
+    name: str
+    description: str
+    kernels: str
+    memory: int
+
+
+def _count(value: int, what: str, most: int) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise ArgumentError(f"{what} must be a whole number, not {value!r}") from None
+    if isinstance(value, bool) or not 1 <= count <= most:
+        raise ArgumentError(f"{what} must be from 1 to {most}, not {value!r}")
+    return count
+
+
+def _size(memory: int | str) -> int:
+    size = _native.parse_size(encode(memory, "memory")) if isinstance(memory, str) else memory
+    return _count(size, "memory", sys.maxsize)
+
+
+def _path(path: _Path, what: str) -> bytes:
+    try:
+        encoded = os.fsencode(path)
+    except (TypeError, UnicodeEncodeError):
+        raise ArgumentError(f"{what}, not {type(path).__name__} {path!r:.80}") from None
+    if b"\0" in encoded:
+        raise ArgumentError(f"the path {path!r} has a NUL character")
+    return encoded
+
+
+class Runtime:
+    """One memory limit and one pool of threads, shared by any number of models.
+
+    `memory` is bytes, or a size such as "64M". An option left out comes from SLUICE_MEMORY,
+    SLUICE_THREADS, SLUICE_DEVICE or SLUICE_SPILL.
+    """
+
+    def __init__(
+        self,
+        memory: int | str | None = None,
+        threads: int | None = None,
+        device: str | None = None,
+        spill: _Path | None = None,
+    ) -> None:
+        self._native = _native.Runtime(
+            0 if memory is None else _size(memory),
+            0 if threads is None else _count(threads, "threads", _MOST_THREADS),
+            b"" if device is None else encode(device, "device"),
+            b"" if spill is None else _path(spill, "spill must be a path"),
+        )
+        self._models: weakref.WeakSet[Model] = weakref.WeakSet()
+
+    def load(self, source: _Source) -> Model:
+        """Loads an ONNX model from a path, or from the contents of its file."""
+        if isinstance(source, bytes | bytearray | memoryview):
+            # Weights are read from these on every run, so mutable ones are copied.
+            native = self._native.load(bytes(source), False)
+        else:
+            native = self._native.load(_path(source, "a model is a path or bytes"), True)
+        model = Model(native)
+        self._models.add(model)
+        if self.closed:  # by another thread, which may not have seen this model
+            model.close()
+        return model
+
+    def stats(self) -> Stats:
+        return cast(Stats, self._native.stats())
+
+    def devices(self) -> list[Device]:
+        return [Device(*device) for device in self._native.devices()]
+
+    def close(self) -> None:
+        """Closes the Runtime and its models. Runs that have started finish first."""
+        self._native.close()
+        while True:
+            try:
+                model = self._models.pop()
+            except KeyError:
+                return
+            model.close()
+
+    @property
+    def closed(self) -> bool:
+        return self._native.is_closed()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+_default: Runtime | None = None
+_default_lock = threading.Lock()  # two default Runtimes would each take the whole limit
+os.register_at_fork(
+    before=_default_lock.acquire,
+    after_in_parent=_default_lock.release,
+    after_in_child=_default_lock.release,
+)
+
+
+def _default_runtime() -> Runtime:
+    global _default
+    with _default_lock:
+        if _default is None:
+            _default = Runtime()
+        return _default
+
+
+def load(source: _Source) -> Model:
+    """Loads a model into the default Runtime, which the SLUICE_* variables configure."""
+    return _default_runtime().load(source)
