@@ -1,0 +1,96 @@
+/* Attention for one head, a block of queries at a time, so that scores never leave the cache. */
+#include "ops/heads.h"
+
+#include "ops/product.h"
+
+enum {
+    LINE_ELEMENTS = SL_CACHE_LINE / sizeof(float),
+    BLOCK_SCORES = 64 * 1024 /* half of a 512 KiB L2 */
+};
+
+static int64_t whole_lines(int64_t elements) {
+    return sl_divide_up(elements, LINE_ELEMENTS) * LINE_ELEMENTS;
+}
+
+static int64_t block_of(const sl_head_shape *shape) {
+    int64_t tiles = BLOCK_SCORES / SL_GEMM_ROWS / sl_max(shape->keys, 1);
+    return sl_clamp(tiles * SL_GEMM_ROWS, SL_GEMM_ROWS, SL_HEAD_QUERIES);
+}
+
+static int64_t key_elements(const sl_kernels *kernels, const sl_head_shape *shape) {
+    return whole_lines(sl_panels_size(kernels, shape->depth, shape->keys));
+}
+
+static int64_t value_elements(const sl_kernels *kernels, const sl_head_shape *shape) {
+    return whole_lines(sl_panels_size(kernels, shape->keys, shape->width));
+}
+
+void sl_head_prepare(const sl_kernels *kernels, const sl_head_shape *shape, int64_t queries,
+                     sl_work *work) {
+    double per_score = 2 * (double)(shape->depth + shape->width) + 4 * SL_COST_PER_ELEMENT;
+    /* With few queries the time goes into packing, which is about a register tile's work. */
+    work->cost = (double)sl_max(queries, SL_GEMM_ROWS) * (double)shape->keys * per_score;
+    int64_t rows = 1 + sl_min(block_of(shape), queries);
+    int64_t elements = key_elements(kernels, shape) + value_elements(kernels, shape) +
+                       rows * whole_lines(shape->keys) + LINE_ELEMENTS;
+    work->scratch_bytes = (size_t)elements * sizeof(float);
+}
+
+sl_head sl_head_in(void *scratch, const sl_kernels *kernels, const sl_head_shape *shape) {
+    sl_head head = {
+        .kernels = kernels, .shape = *shape, .block = block_of(shape), .key_panels = scratch};
+    head.value_panels = head.key_panels + key_elements(kernels, shape);
+    head.spare_row = head.value_panels + value_elements(kernels, shape);
+    head.scores = head.spare_row + whole_lines(shape->keys);
+    return head;
+}
+
+void sl_head_pack_keys(const sl_head *head, sl_head_matrix keys) {
+    head->kernels->pack(&(sl_pack){.rows = head->shape.depth,
+                                   .columns = head->shape.keys,
+                                   .from = keys.data,
+                                   .row_stride = keys.column_stride,
+                                   .column_stride = keys.row_stride,
+                                   .panels = head->key_panels,
+                                   .panel_stride = head->shape.depth * head->kernels->panel_width});
+}
+
+void sl_head_pack_values(const sl_head *head, sl_head_matrix values) {
+    head->kernels->pack(&(sl_pack){.rows = head->shape.keys,
+                                   .columns = head->shape.width,
+                                   .from = values.data,
+                                   .row_stride = values.row_stride,
+                                   .column_stride = values.column_stride,
+                                   .panels = head->value_panels,
+                                   .panel_stride = head->shape.keys * head->kernels->panel_width});
+}
+
+void sl_head_attend(const sl_head *head, const sl_head_queries *queries) {
+    const sl_head_shape *shape = &head->shape;
+    int64_t stride = whole_lines(shape->keys);
+    int64_t end = queries->first + queries->count;
+    for (int64_t first = queries->first; first < end; first += head->block) {
+        int64_t rows = sl_min(head->block, end - first);
+        head->kernels->gemm(&(sl_gemm){.rows = rows,
+                                       .columns = shape->keys,
+                                       .tap_count = 1,
+                                       .tap_depth = shape->depth,
+                                       .a = queries->q + first * queries->q_stride,
+                                       .a_stride = queries->q_stride,
+                                       .panels = head->key_panels,
+                                       .c = head->scores,
+                                       .c_stride = stride});
+        for (int64_t i = 0; shape->keys > 0 && i < rows; i++) {
+            queries->weigh(head, queries->context, first + i, head->scores + i * stride);
+        }
+        head->kernels->gemm(&(sl_gemm){.rows = rows,
+                                       .columns = shape->width,
+                                       .tap_count = 1,
+                                       .tap_depth = shape->keys,
+                                       .a = head->scores,
+                                       .a_stride = stride,
+                                       .panels = head->value_panels,
+                                       .c = queries->y + first * queries->y_stride,
+                                       .c_stride = queries->y_stride});
+    }
+}

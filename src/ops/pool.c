@@ -1,0 +1,308 @@
+/* Pooling over windows and over whole maps, and LRN, which pools across channels. */
+#include <math.h>
+
+#include "base/walk.h"
+#include "ops/geometry.h"
+#include "ops/support.h"
+
+typedef struct pool_params {
+    sl_geometry_params geometry;
+    bool counts_padding;
+    bool column_major; /* indices */
+} pool_params;
+
+static sl_status pool_parse(sl_attributes *attributes, pool_params *params) {
+    SL_TRY(sl_geometry_parse(attributes, &params->geometry));
+    params->geometry.ceil_mode = sl_attribute_int(attributes, "ceil_mode", 0) != 0;
+    if (params->geometry.kernel_shape.count == 0) {
+        return sl_fail(SL_CODE_FORMAT, "attribute \"kernel_shape\" is missing");
+    }
+    return SL_OK;
+}
+
+static sl_status max_pool_parse(sl_attributes *attributes, void *params) {
+    pool_params *pool = params;
+    pool->column_major = sl_attribute_int(attributes, "storage_order", 0) != 0;
+    return pool_parse(attributes, pool);
+}
+
+static sl_status average_pool_parse(sl_attributes *attributes, void *params) {
+    pool_params *pool = params;
+    pool->counts_padding = sl_attribute_int(attributes, "count_include_pad", 0) != 0;
+    return pool_parse(attributes, pool);
+}
+
+static sl_status pool_infer(sl_call *call) {
+    const pool_params *params = call->params;
+    sl_tensor *indices = sl_output_of(call, 1);
+    SL_TRY(sl_require_float32(call));
+    SL_TRY(
+        sl_geometry_infer(&params->geometry, call->inputs[0], NULL, call->state, call->outputs[0]));
+    if (indices) {
+        *indices = *call->outputs[0];
+        indices->dtype = SL_INT64;
+    }
+    return SL_OK;
+}
+
+static sl_layout layout_channels_last(const sl_call *call, size_t input) {
+    (void)call;
+    (void)input;
+    return SL_LAYOUT_CHANNELS_LAST;
+}
+
+static sl_status pool_prepare(sl_call *call, sl_work *work) {
+    sl_windows_prepare(call->state, call->kernels, work);
+    return SL_OK;
+}
+
+static void pool_footprint(const sl_call *call, size_t input, const sl_region *region,
+                           sl_region *needed) {
+    (void)input;
+    sl_geometry_footprint(call->state, region, needed);
+}
+
+static void take_averages(const sl_job *job, sl_window_run *run) {
+    const pool_params *params = job->call->params;
+    double taps = params->counts_padding ? run->padded_taps : (double)run->window.tap_count;
+    run->window.divisor = taps > 0 ? (float)taps : 1; /* a window wholly in the padding gives 0 */
+    job->call->kernels->average_pool(&run->window);
+}
+
+static void take_maxima(const sl_job *job, sl_window_run *run) {
+    job->call->kernels->max_pool(&run->window);
+}
+
+/* Turns an offset in the channels-last input into ONNX's flat index. */
+static int64_t flat_index(const sl_tensor *x, int64_t offset, bool column_major) {
+    int64_t channels = x->dims[1];
+    int64_t area = sl_tensor_span(x, 2, x->rank);
+    int64_t pixel = offset / channels % area;
+    if (column_major) {
+        int64_t rest = pixel;
+        pixel = 0;
+        for (int axis = x->rank - 1; axis >= 2; axis--) {
+            pixel = pixel * x->dims[axis] + rest % x->dims[axis];
+            rest /= x->dims[axis];
+        }
+    }
+    return (offset / channels / area * channels + offset % channels) * area + pixel;
+}
+
+/* The first of the largest taps, or the first NaN. */
+static int64_t largest_tap(const float *x, const sl_window *window) {
+    int64_t best = 0;
+    for (int64_t tap = 1; tap < window->tap_count; tap++) {
+        float largest = x[window->tap_offsets[best]];
+        if (!isnan(largest) && !(x[window->tap_offsets[tap]] <= largest)) {
+            best = tap;
+        }
+    }
+    return best;
+}
+
+static void take_maxima_and_indices(const sl_job *job, sl_window_run *run) {
+    const pool_params *params = job->call->params;
+    const sl_window *window = &run->window;
+    int64_t *indices = (int64_t *)job->outputs[1] + run->y_offset;
+    take_maxima(job, run);
+    for (int64_t pixel = 0; pixel < window->pixels; pixel++) {
+        for (int64_t channel = 0; channel < window->channels; channel++) {
+            int64_t at = pixel * window->x_stride + channel;
+            int64_t tap = window->tap_count > 0 ? largest_tap(window->x + at, window) : -1;
+            indices[pixel * window->y_stride + channel] =
+                tap < 0 ? -1
+                        : flat_index(job->call->inputs[0],
+                                     run->x_offset + at + window->tap_offsets[tap],
+                                     params->column_major);
+        }
+    }
+}
+
+static sl_status average_pool_run(const sl_job *job) {
+    sl_windows_visit(job->call->state, job, take_averages);
+    return SL_OK;
+}
+
+static sl_status max_pool_run(const sl_job *job) {
+    sl_windows_visit(job->call->state, job,
+                     sl_output_of(job->call, 1) ? take_maxima_and_indices : take_maxima);
+    return SL_OK;
+}
+
+/* Maps are pooled this many pixels at a time, which bounds scratch and rounding error. */
+enum {
+    BLOCK_PIXELS = 512
+};
+
+static sl_status infer_with_channels(sl_call *call) {
+    SL_TRY(sl_require_float32(call));
+    if (call->inputs[0]->rank < 2) {
+        return sl_fail(SL_CODE_ARGUMENT, "the input is %s; it needs a batch and channels",
+                       sl_tensor_text(call->inputs[0]).text);
+    }
+    return sl_infer_same(call);
+}
+
+static sl_status global_infer(sl_call *call) {
+    SL_TRY(infer_with_channels(call));
+    for (int axis = 2; axis < call->outputs[0]->rank; axis++) {
+        call->outputs[0]->dims[axis] = 1;
+    }
+    return SL_OK;
+}
+
+static sl_status global_prepare(sl_call *call, sl_work *work) {
+    work->cost = SL_COST_PER_ELEMENT * (double)sl_tensor_count(call->inputs[0]);
+    sl_work_divide(work, 0, 1);
+    sl_work_divide(work, 1, SL_CACHE_LINE);
+    work->scratch_bytes =
+        BLOCK_PIXELS * sizeof(int64_t) + (size_t)sl_work_extent(work, 1) * sizeof(float);
+    return SL_OK;
+}
+
+static void global_footprint(const sl_call *call, size_t input, const sl_region *region,
+                             sl_region *needed) {
+    (void)call;
+    (void)input;
+    for (int axis = 0; axis < 2; axis++) {
+        needed->start[axis] = region->start[axis];
+        needed->count[axis] = region->count[axis];
+    }
+}
+
+static void pool_maps(const sl_job *job, void (*pool)(const sl_window *), sl_function combine) {
+    const sl_tensor *x = job->call->inputs[0];
+    const sl_region *region = &job->region;
+    int64_t channels = x->dims[1];
+    int64_t area = sl_tensor_span(x, 2, x->rank);
+    int64_t *offsets = job->scratch;
+    float *partial = (float *)(offsets + BLOCK_PIXELS);
+    for (int64_t i = 0; i < sl_min(area, BLOCK_PIXELS); i++) {
+        offsets[i] = i * channels;
+    }
+    sl_window window = {.pixels = 1,
+                        .channels = region->count[1],
+                        .x = job->inputs[0],
+                        .tap_offsets = offsets,
+                        .divisor = (float)area};
+    for (int64_t n = region->start[0]; n < region->start[0] + region->count[0]; n++) {
+        float *y = (float *)job->outputs[0] + n * channels + region->start[1];
+        for (int64_t first = 0; first < sl_max(area, 1); first += BLOCK_PIXELS) {
+            if (area > 0) {
+                window.x = (const float *)job->inputs[0] + (n * area + first) * channels +
+                           region->start[1];
+            }
+            window.tap_count = sl_min(area - first, BLOCK_PIXELS);
+            window.y = first == 0 ? y : partial;
+            pool(&window);
+            if (first > 0) {
+                job->call->kernels->binary(combine, y, y, 1, partial, 1, window.channels);
+            }
+        }
+    }
+}
+
+static sl_status global_average_run(const sl_job *job) {
+    pool_maps(job, job->call->kernels->average_pool, SL_ADD);
+    return SL_OK;
+}
+
+static sl_status global_max_run(const sl_job *job) {
+    pool_maps(job, job->call->kernels->max_pool, SL_MAXIMUM);
+    return SL_OK;
+}
+
+typedef struct lrn_params {
+    float alpha, beta, bias;
+    int64_t size;
+} lrn_params;
+
+static sl_status lrn_parse(sl_attributes *attributes, void *params) {
+    lrn_params *lrn = params;
+    lrn->alpha = sl_attribute_float(attributes, "alpha", 1e-4F);
+    lrn->beta = sl_attribute_float(attributes, "beta", 0.75F);
+    lrn->bias = sl_attribute_float(attributes, "bias", 1);
+    lrn->size = sl_attribute_int(attributes, "size", 0);
+    if (lrn->size < 1) {
+        return sl_fail(SL_CODE_FORMAT, "attribute \"size\" must be given, and positive");
+    }
+    return SL_OK;
+}
+
+static sl_status lrn_prepare(sl_call *call, sl_work *work) {
+    work->cost = 16 * SL_COST_PER_ELEMENT * (double)sl_tensor_count(call->outputs[0]);
+    work->scratch_bytes = (size_t)call->outputs[0]->dims[1] * sizeof(float);
+    sl_work_divide_outer(work, 1U << 1);
+    return SL_OK;
+}
+
+static void lrn_pixel(const sl_job *job, float *y, const float *x) {
+    const lrn_params *params = job->call->params;
+    const sl_kernels *kernels = job->call->kernels;
+    int64_t channels = job->call->inputs[0]->dims[1];
+    float *squares = job->scratch;
+    kernels->unary(SL_SQUARE, squares, x, channels, 0, 0);
+    kernels->unary(SL_SQUARE, y, x, channels, 0, 0);
+    for (int64_t gap = 1; gap <= sl_min(params->size / 2, channels - 1); gap++) {
+        kernels->binary(SL_ADD, y, y, 1, squares + gap, 1, channels - gap);
+        if (gap <= (params->size - 1) / 2) {
+            kernels->binary(SL_ADD, y + gap, y + gap, 1, squares, 1, channels - gap);
+        }
+    }
+    float weight = params->alpha / (float)params->size;
+    if (params->beta == 0.75F) { /* nearly always, and square roots vectorise */
+        for (int64_t i = 0; i < channels; i++) {
+            float root = sqrtf(params->bias + weight * y[i]);
+            y[i] = x[i] / (root * sqrtf(root));
+        }
+        return;
+    }
+    for (int64_t i = 0; i < channels; i++) {
+        y[i] = x[i] / powf(params->bias + weight * y[i], params->beta);
+    }
+}
+
+static sl_status lrn_run(const sl_job *job) {
+    const sl_tensor *y = job->call->outputs[0];
+    sl_region pixels = job->region;
+    pixels.count[1] = 1;
+    sl_walk walk;
+    for (bool more = sl_walk_begin(&walk, &pixels, &y, 1); more; more = sl_walk_next(&walk)) {
+        for (int64_t i = 0; i < walk.length; i++) {
+            int64_t offset = walk.offset[0] + i * walk.step[0];
+            lrn_pixel(job, (float *)job->outputs[0] + offset,
+                      (const float *)job->inputs[0] + offset);
+        }
+    }
+    return SL_OK;
+}
+
+#define POOL(op_name)                                                \
+    .name = (op_name), .since = 1, .min_inputs = 1, .max_inputs = 1, \
+    .layout = layout_channels_last, .arrange = sl_arrange_channels_last
+
+#define WINDOW_POOL(op_name)                                                              \
+    POOL(op_name), .params_size = sizeof(pool_params), .state_size = sizeof(sl_geometry), \
+                   .infer = pool_infer, .prepare = pool_prepare, .footprint = pool_footprint
+
+#define GLOBAL_POOL(op_name) \
+    POOL(op_name), .infer = global_infer, .prepare = global_prepare, .footprint = global_footprint
+
+static const sl_op rows[] = {
+    {WINDOW_POOL("MaxPool"), .max_outputs = 2, .parse = max_pool_parse, .run = max_pool_run},
+    {WINDOW_POOL("AveragePool"), .parse = average_pool_parse, .run = average_pool_run},
+    {GLOBAL_POOL("GlobalAveragePool"), .run = global_average_run},
+    {GLOBAL_POOL("GlobalMaxPool"), .run = global_max_run},
+    {
+        POOL("LRN"),
+        .params_size = sizeof(lrn_params),
+        .parse = lrn_parse,
+        .infer = infer_with_channels,
+        .prepare = lrn_prepare,
+        .footprint = sl_footprint_pointwise,
+        .run = lrn_run,
+    },
+};
+
+SL_OP_FAMILY(pool, rows);
