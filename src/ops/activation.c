@@ -1,0 +1,226 @@
+/* Activations, Clip, and Dropout as it is at inference. */
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "ops/pointwise.h"
+
+static double clamp(double x, double low, double high) {
+    double raised = x < low ? low : x;
+    return raised > high ? high : raised;
+}
+
+static uint64_t relu_of_integer(uint64_t x, uint64_t unused, bool is_signed) {
+    (void)unused;
+    return sl_rule_maximum.integer(x, 0, is_signed);
+}
+
+static double leaky_relu(double x, double alpha, double beta) {
+    (void)beta;
+    return x < 0 ? alpha * x : x;
+}
+
+static double elu(double x, double alpha, double beta) {
+    (void)beta;
+    return x < 0 ? alpha * expm1(x) : x;
+}
+
+static double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+static double hard_sigmoid(double x, double alpha, double beta) {
+    return clamp(alpha * x + beta, 0, 1);
+}
+
+static double hard_swish(double x) {
+    return x * hard_sigmoid(x, 1.0 / 6, 0.5);
+}
+
+static double gelu(double x) {
+    return 0.5 * x * erfc(-x * M_SQRT1_2);
+}
+
+static double gelu_tanh(double x) {
+    return 0.5 * x * (1 + tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x)));
+}
+
+static double softplus(double x) {
+    return x > 0 ? x + log1p(exp(-x)) : log1p(exp(x));
+}
+
+static const sl_rule relu_rule = {
+    .types = SL_SIGNED_NUMBERS, SL_KERNEL(SL_CLAMP), .shaped = clamp, .integer = relu_of_integer};
+static const sl_rule clamp_rule = {.types = SL_FLOATS, SL_KERNEL(SL_CLAMP), .shaped = clamp};
+static const sl_rule leaky_relu_rule = {
+    .types = SL_FLOATS, SL_KERNEL(SL_LEAKY_RELU), .shaped = leaky_relu};
+static const sl_rule elu_rule = {.types = SL_FLOATS, .shaped = elu};
+static const sl_rule sigmoid_rule = {.types = SL_FLOATS, SL_KERNEL(SL_SIGMOID), .unary = sigmoid};
+static const sl_rule tanh_rule = {.types = SL_FLOATS, SL_KERNEL(SL_TANH), .unary = tanh};
+static const sl_rule hard_sigmoid_rule = {
+    .types = SL_FLOATS, SL_KERNEL(SL_HARD_SIGMOID), .shaped = hard_sigmoid};
+static const sl_rule hard_swish_rule = {
+    .types = SL_FLOATS, SL_KERNEL(SL_HARD_SWISH), .unary = hard_swish};
+static const sl_rule gelu_rule = {.types = SL_FLOATS, SL_KERNEL(SL_GELU), .unary = gelu};
+static const sl_rule gelu_tanh_rule = {
+    .types = SL_FLOATS, SL_KERNEL(SL_GELU_TANH), .unary = gelu_tanh};
+static const sl_rule softplus_rule = {.types = SL_FLOATS, .unary = softplus};
+
+static sl_status choose(void *params, const sl_rule *rule, float alpha, float beta) {
+    *(sl_pointwise *)params = (sl_pointwise){rule, alpha, beta};
+    return SL_OK;
+}
+
+static sl_status relu_parse(sl_attributes *attributes, void *params) {
+    (void)attributes;
+    return choose(params, &relu_rule, 0, INFINITY);
+}
+
+static sl_status leaky_relu_parse(sl_attributes *attributes, void *params) {
+    return choose(params, &leaky_relu_rule, sl_attribute_float(attributes, "alpha", 0.01F), 0);
+}
+
+static sl_status elu_parse(sl_attributes *attributes, void *params) {
+    return choose(params, &elu_rule, sl_attribute_float(attributes, "alpha", 1), 0);
+}
+
+static sl_status hard_sigmoid_parse(sl_attributes *attributes, void *params) {
+    return choose(params, &hard_sigmoid_rule, sl_attribute_float(attributes, "alpha", 0.2F),
+                  sl_attribute_float(attributes, "beta", 0.5F));
+}
+
+static sl_status gelu_parse(sl_attributes *attributes, void *params) {
+    static const char *const approximations[] = {"none", "tanh", NULL};
+    bool approximates = sl_attribute_choice(attributes, "approximate", approximations);
+    return choose(params, approximates ? &gelu_tanh_rule : &gelu_rule, 0, 0);
+}
+
+static sl_status clip_parse(sl_attributes *attributes, void *params) {
+    return choose(params, &clamp_rule, sl_attribute_float(attributes, "min", -FLT_MAX),
+                  sl_attribute_float(attributes, "max", FLT_MAX));
+}
+
+static sl_status clip_infer(sl_call *call) {
+    SL_TRY(sl_require_types(call, 0, SL_NUMBERS));
+    SL_TRY(sl_require_scalar(call, 1, call->inputs[0]->dtype));
+    SL_TRY(sl_require_scalar(call, 2, call->inputs[0]->dtype));
+    ((sl_pointwise *)call->state)->rule = &clamp_rule;
+    return sl_infer_same(call);
+}
+
+/* Writes the bound that input 1 or 2 gives. An absent one is the type's last finite value. */
+static void read_bound(const sl_call *call, const void *const *contents, size_t input,
+                       void *bound) {
+    sl_dtype dtype = call->inputs[0]->dtype;
+    bool is_upper = input == 2;
+    if (sl_input_of(call, input)) {
+        memcpy(bound, contents[input], sl_dtype_bytes(dtype));
+    } else if (sl_dtype_is_float(dtype)) {
+        double largest = dtype == SL_FLOAT64   ? DBL_MAX
+                         : dtype == SL_FLOAT32 ? FLT_MAX
+                         : dtype == SL_FLOAT16 ? 0x1.ffcp15
+                                               : 0x1.fep127;
+        sl_number limit = {.real = is_upper ? largest : -largest};
+        sl_numbers_store(&limit, true, bound, dtype, 0, 1, 1);
+    } else {
+        sl_number limit = sl_number_limit(dtype, is_upper);
+        sl_numbers_store(&limit, false, bound, dtype, 0, 1, 1);
+    }
+}
+
+static bool clip_formula(const sl_call *call, sl_formula *formula) {
+    if (call->inputs[0]->dtype != SL_FLOAT32 || (sl_input_of(call, 1) && !call->known[1]) ||
+        (sl_input_of(call, 2) && !call->known[2])) {
+        return false;
+    }
+    *formula = (sl_formula){.function = SL_CLAMP};
+    read_bound(call, call->known, 1, &formula->alpha);
+    read_bound(call, call->known, 2, &formula->beta);
+    return true;
+}
+
+static sl_status clip_run(const sl_job *job) {
+    const sl_call *call = job->call;
+    sl_operand x = sl_operand_input(job, 0);
+    sl_element low;
+    sl_element high;
+    read_bound(call, job->inputs, 1, &low); /* both first: the output may take their memory */
+    read_bound(call, job->inputs, 2, &high);
+    if (x.tensor->dtype == SL_FLOAT32) {
+        return sl_pointwise_apply(&(sl_pointwise){&clamp_rule, low.float32, high.float32}, job, x,
+                                  x);
+    }
+    sl_tensor scalar = {.dtype = x.tensor->dtype};
+    SL_TRY(sl_pointwise_apply(&(sl_pointwise){.rule = &sl_rule_maximum}, job, x,
+                              (sl_operand){&scalar, &low}));
+    return sl_pointwise_apply(&(sl_pointwise){.rule = &sl_rule_minimum}, job,
+                              sl_operand_output(job), (sl_operand){&scalar, &high});
+}
+
+static sl_status dropout_parse(sl_attributes *attributes, void *params) {
+    (void)params;
+    if (attributes->opset < 12) { /* neither matters at inference */
+        (void)sl_attribute_float(attributes, "ratio", 0);
+    } else {
+        (void)sl_attribute_int(attributes, "seed", 0);
+    }
+    return SL_OK;
+}
+
+static sl_status dropout_infer(sl_call *call) {
+    const sl_tensor *ratio = sl_input_of(call, 1);
+    SL_TRY(sl_require_types(call, 0, SL_FLOATS));
+    SL_TRY(ratio ? sl_require_scalar(call, 1, ratio->dtype) : SL_OK);
+    SL_TRY(sl_require_scalar(call, 2, SL_BOOL));
+    bool trains = sl_input_of(call, 2) && sl_element_as_int(call->known[2], SL_BOOL, 0);
+    if (trains && (!ratio || sl_element_as_double(call->known[1], ratio->dtype, 0) != 0)) {
+        return sl_fail(SL_CODE_UNSUPPORTED, "training mode is not supported");
+    }
+    sl_tensor *mask = sl_output_of(call, 1);
+    if (mask) {
+        *mask = *call->inputs[0];
+        mask->dtype = call->opset < 10 ? mask->dtype : SL_BOOL;
+    }
+    *(sl_pointwise *)call->state = sl_pointwise_identity;
+    return sl_infer_same(call);
+}
+
+static bool dropout_formula(const sl_call *call, sl_formula *formula) {
+    return !sl_output_of(call, 1) && sl_pointwise_formula(call, formula);
+}
+
+static sl_status dropout_run(const sl_job *job) {
+    const sl_call *call = job->call;
+    const sl_tensor *mask = sl_output_of(call, 1);
+    if (mask) {
+        sl_element kept;
+        sl_numbers_store(&(sl_number){.integer = 1}, false, &kept, mask->dtype, 0, 1, 1);
+        sl_fill_region(call->kernels, &job->region, mask, job->outputs[1], &kept);
+    }
+    sl_operand x = sl_operand_input(job, 0);
+    return sl_pointwise_apply(call->state, job, x, x);
+}
+
+#define DROPOUT(first_opset, most)                                          \
+    SL_POINTWISE_FIELDS("Dropout", first_opset, 1, most),                   \
+        .max_outputs = 2, .traits = SL_OP_IN_PLACE, .parse = dropout_parse, \
+        .infer = dropout_infer, .formula = dropout_formula, .run = dropout_run
+
+static const sl_op rows[] = {
+    {SL_POINTWISE("Relu", 1, 1), SL_POINTWISE_PARSED_BY(relu_parse)},
+    {SL_POINTWISE("LeakyRelu", 1, 1), SL_POINTWISE_PARSED_BY(leaky_relu_parse)},
+    {SL_POINTWISE("Elu", 1, 1), SL_POINTWISE_PARSED_BY(elu_parse)},
+    {SL_POINTWISE("Sigmoid", 1, 1), .data = &sigmoid_rule},
+    {SL_POINTWISE("Tanh", 1, 1), .data = &tanh_rule},
+    {SL_POINTWISE("HardSigmoid", 1, 1), SL_POINTWISE_PARSED_BY(hard_sigmoid_parse)},
+    {SL_POINTWISE("HardSwish", 14, 1), .data = &hard_swish_rule},
+    {SL_POINTWISE("Gelu", 20, 1), SL_POINTWISE_PARSED_BY(gelu_parse)},
+    {SL_POINTWISE("Softplus", 1, 1), .data = &softplus_rule},
+    {SL_POINTWISE("Clip", 1, 1), SL_POINTWISE_PARSED_BY(clip_parse)},
+    {SL_POINTWISE_FIELDS("Clip", 11, 1, 3), .traits = SL_OP_IN_PLACE, .infer = clip_infer,
+     .formula = clip_formula, .run = clip_run},
+    {DROPOUT(7, 1)},
+    {DROPOUT(12, 3), .shape_inputs = 1 << 1 | 1 << 2},
+};
+
+SL_OP_FAMILY(activation, rows);

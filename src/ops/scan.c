@@ -1,0 +1,93 @@
+/* CumSum: running totals along an axis, kept in float64 or 64-bit integers. */
+#include "base/walk.h"
+#include "ops/pointwise.h"
+
+typedef struct scan_params {
+    bool exclusive, reverse;
+} scan_params;
+
+static sl_status scan_parse(sl_attributes *attributes, void *params) {
+    scan_params *scan = params;
+    scan->exclusive = sl_attribute_int(attributes, "exclusive", 0) != 0;
+    scan->reverse = sl_attribute_int(attributes, "reverse", 0) != 0;
+    return SL_OK;
+}
+
+/* The state is the axis. */
+static sl_status scan_infer(sl_call *call) {
+    sl_dtype axis_type = call->inputs[1]->dtype == SL_INT32 ? SL_INT32 : SL_INT64;
+    SL_TRY(sl_require_types(call, 0, SL_NUMBERS));
+    SL_TRY(sl_require_scalar(call, 1, axis_type));
+    SL_TRY(sl_resolve_axis(sl_element_as_int(call->known[1], axis_type, 0), call->inputs[0]->rank,
+                           call->state));
+    return sl_infer_same(call);
+}
+
+static sl_status scan_prepare(sl_call *call, sl_work *work) {
+    work->cost = SL_WIDENED_COST * (double)sl_tensor_count(call->outputs[0]);
+    sl_work_divide_outer(work, 1U << *(const int *)call->state);
+    return SL_OK;
+}
+
+static void scan_line(const sl_job *job, int64_t y_offset, int64_t x_offset) {
+    const sl_call *call = job->call;
+    const scan_params *params = call->params;
+    int axis = *(const int *)call->state;
+    sl_dtype dtype = call->inputs[0]->dtype;
+    bool real = sl_dtype_is_float(dtype);
+    int64_t length = call->inputs[0]->dims[axis];
+    int64_t direction = params->reverse ? -1 : 1;
+    int64_t x_stride = call->inputs[0]->strides[axis];
+    int64_t y_stride = call->outputs[0]->strides[axis];
+    sl_number total = {.integer = 0}; /* the bits of 0.0 too */
+    sl_number strip[SL_NUMBER_STRIP];
+    for (int64_t done = 0; done < length; done += SL_NUMBER_STRIP) {
+        int64_t count = sl_min(SL_NUMBER_STRIP, length - done);
+        int64_t at = params->reverse ? length - 1 - done : done;
+        sl_numbers_load(strip, real, job->inputs[0], dtype, x_offset + at * x_stride,
+                        direction * x_stride, count);
+        for (int64_t i = 0; i < count; i++) {
+            sl_number before = total;
+            if (real) {
+                total.real += strip[i].real;
+            } else {
+                total.integer += strip[i].integer;
+            }
+            strip[i] = params->exclusive ? before : total;
+        }
+        sl_numbers_store(strip, real, job->outputs[0], dtype, y_offset + at * y_stride,
+                         direction * y_stride, count);
+    }
+}
+
+static sl_status scan_run(const sl_job *job) {
+    const sl_tensor *tensors[] = {job->call->outputs[0], job->call->inputs[0]};
+    sl_region lines = job->region;
+    lines.count[*(const int *)job->call->state] = 1;
+    sl_walk walk;
+    for (bool more = sl_walk_begin(&walk, &lines, tensors, 2); more; more = sl_walk_next(&walk)) {
+        for (int64_t i = 0; i < walk.length; i++) {
+            scan_line(job, walk.offset[0] + i * walk.step[0], walk.offset[1] + i * walk.step[1]);
+        }
+    }
+    return SL_OK;
+}
+
+static const sl_op rows[] = {{
+    .name = "CumSum",
+    .since = 11,
+    .min_inputs = 2,
+    .max_inputs = 2,
+    .shape_inputs = 1 << 1,
+    .params_size = sizeof(scan_params),
+    .state_size = sizeof(int),
+    .parse = scan_parse,
+    .infer = scan_infer,
+    .layout = sl_layout_first_only,
+    .arrange = sl_arrange_like_input,
+    .prepare = scan_prepare,
+    .footprint = sl_footprint_pointwise,
+    .run = scan_run,
+}};
+
+SL_OP_FAMILY(scan, rows);
