@@ -29,10 +29,16 @@ typedef struct sl_node {
     uint32_t device; /* index in the Runtime */
 } sl_node;
 
+/* A placeholder stands for a constant that operators cannot use: one whose `tensor` fails
+ * sl_tensor_check, or else a sparse one. It lets the model be described. */
+static inline bool sl_constant_is_placeholder(const sl_constant *constant) {
+    return !constant->data && !constant->file;
+}
+
 typedef struct sl_symbol {
     const char *name;
     sl_node *producer;           /* NULL for inputs and constants */
-    const sl_constant *constant; /* NULL unless it is one */
+    const sl_constant *constant; /* NULL unless it is one; binding refuses to use a placeholder */
     uint32_t readers;            /* uses by nodes (control edges too) and as a graph output */
 } sl_symbol;
 
@@ -50,7 +56,8 @@ typedef struct sl_graph {
     SL_LIST(sl_file *) files; /* closed with the graph */
     SL_LIST(sl_property) metadata;
     SL_LIST(sl_operator_use) operators; /* filled by sl_graph_bind; subgraphs' too */
-    uint64_t weight_bytes;
+    sl_operator_use constant_nodes;     /* in the file; loading turns them into constants */
+    uint64_t weight_bytes;              /* of the initializers and Constant nodes */
     const char *producer;
 } sl_graph;
 
@@ -65,10 +72,16 @@ sl_status sl_graph_intern(sl_graph *graph, const char *name, sl_id *id);
  * of them is already defined. */
 sl_status sl_graph_add_node(sl_graph *graph, sl_node *node);
 
+/* Makes a value a constant, which lives as long as the graph. Fails if it is already defined. */
+sl_status sl_graph_add_constant(sl_graph *graph, sl_id id, const sl_constant *constant);
+
 /* Finds the row of each node that has none, checks its numbers of inputs and outputs, parses its
  * attributes and fills `operators`. If any are unsupported, the graph can still be described, and
  * the error (SL_CODE_UNSUPPORTED) lists them all. */
 sl_status sl_graph_bind(sl_graph *graph);
+
+/* Binds one node whose `op` is set: the counts, then the attributes unless `params` is set too. */
+sl_status sl_node_bind(sl_node *node, sl_arena *arena);
 
 /* Sorts a bound graph's nodes, refusing cycles and undefined values; folds small constants; folds
  * casts and batch norms into weights' recipes; replaces named patterns; removes what no output

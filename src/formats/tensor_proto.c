@@ -1,0 +1,165 @@
+/* Finds and decodes a TensorProto's elements, in each of the forms that they may take. */
+#include "formats/tensor_proto.h"
+
+#include <inttypes.h>
+#include <limits.h>
+
+/* TensorProto's fields. */
+enum {
+    DIMS = 1,
+    DATA_TYPE = 2,
+    SEGMENT = 3,
+    FLOAT_DATA = 4,
+    INT32_DATA = 5,
+    STRING_DATA = 6,
+    INT64_DATA = 7,
+    NAME = 8,
+    RAW_DATA = 9,
+    DOUBLE_DATA = 10,
+    UINT64_DATA = 11,
+    DATA_LOCATION = 14
+};
+
+enum {
+    COMPLEX64 = 14,
+    COMPLEX128 = 15,
+    LOCATION_EXTERNAL = 1,
+    LONGEST_VARINT = 10
+};
+
+/* The occurrences of one field. The type, which says which field matters, may come last. */
+typedef struct tally {
+    uint64_t pieces, bytes;
+    sl_range last; /* zero unless the last piece was packed */
+} tally;
+
+sl_dtype sl_dtype_from_onnx(uint64_t number) {
+    return (sl_dtype)sl_size_min(number, UINT8_MAX);
+}
+
+static uint32_t element_key(sl_dtype dtype) {
+    switch ((int)dtype) {
+    case SL_FLOAT32:
+    case COMPLEX64: return SL_FIXED32(FLOAT_DATA);
+    case SL_FLOAT64:
+    case COMPLEX128: return SL_FIXED64(DOUBLE_DATA);
+    case SL_STRING: return SL_BYTES(STRING_DATA);
+    case SL_INT64: return SL_VARINT(INT64_DATA);
+    case SL_UINT32:
+    case SL_UINT64: return SL_VARINT(UINT64_DATA);
+    default: return SL_VARINT(INT32_DATA);
+    }
+}
+
+static void note_field(const sl_field *field, tally *tallies) {
+    uint32_t number = field->key >> 3;
+    if (number > UINT64_DATA) {
+        return;
+    }
+    tally *each = &tallies[number];
+    each->pieces++;
+    each->last = field->range;
+    switch (field->key & 7) {
+    case SL_BYTES(0): each->bytes += sl_range_size(field->range); break;
+    case SL_FIXED32(0): each->bytes += sizeof(uint32_t); break;
+    case SL_FIXED64(0): each->bytes += sizeof(uint64_t); break;
+    default: each->bytes++;
+    }
+}
+
+static void locate_elements(const tally *tallies, sl_tensor_proto *proto) {
+    uint32_t key = element_key(proto->tensor.dtype);
+    const tally *typed = &tallies[key >> 3];
+    if (tallies[RAW_DATA].last.end) {
+        proto->range = tallies[RAW_DATA].last;
+        proto->bytes = sl_range_size(proto->range);
+        proto->contiguous = true;
+    } else {
+        proto->key = key;
+        proto->range = typed->last;
+        proto->bytes = typed->bytes;
+        proto->contiguous = typed->pieces == 1 && typed->last.end;
+    }
+}
+
+static sl_status check_header(const sl_tensor *tensor) {
+    if (tensor->dtype == SL_DTYPE_NONE) {
+        return sl_fail(SL_CODE_FORMAT, "a tensor has no element type");
+    }
+    for (int axis = 0; axis < tensor->rank && axis < SL_MAX_RANK; axis++) {
+        if (tensor->dims[axis] < 0) {
+            return sl_fail(SL_CODE_FORMAT, "a tensor has a negative dimension, %" PRId64,
+                           tensor->dims[axis]);
+        }
+    }
+    return SL_OK;
+}
+
+sl_status sl_tensor_proto_scan(sl_wire *wire, sl_range message, sl_tensor_proto *proto) {
+    *proto = (sl_tensor_proto){.message = message};
+    tally tallies[UINT64_DATA + 1] = {{0}};
+    sl_numbers dims = {.key = SL_VARINT(DIMS),
+                       .dtype = SL_INT64,
+                       .items = proto->tensor.dims,
+                       .capacity = SL_MAX_RANK};
+    while (message.at < message.end) {
+        sl_field field;
+        SL_TRY(sl_wire_next(wire, &message, &field));
+        SL_TRY(sl_wire_add_numbers(wire, &field, &dims));
+        switch (field.key) {
+        case SL_VARINT(DATA_TYPE): proto->tensor.dtype = sl_dtype_from_onnx(field.value); break;
+        case SL_BYTES(NAME): proto->name = field.range; break;
+        case SL_VARINT(DATA_LOCATION): proto->external = field.value == LOCATION_EXTERNAL; break;
+        case SL_BYTES(SEGMENT):
+            return sl_fail(SL_CODE_FORMAT, "holds a sequence or part of a tensor, not a whole one");
+        default: note_field(&field, tallies);
+        }
+    }
+    proto->tensor.rank = (int)sl_size_min(dims.count, INT_MAX);
+    if (!proto->external) {
+        locate_elements(tallies, proto);
+    }
+    return check_header(&proto->tensor);
+}
+
+bool sl_tensor_proto_has_varints(const sl_tensor_proto *proto) {
+    return proto->key && proto->key == SL_VARINT(proto->key >> 3);
+}
+
+sl_status sl_tensor_proto_check_size(const sl_tensor_proto *proto) {
+    uint64_t count = (uint64_t)sl_tensor_count(&proto->tensor);
+    bool fits = sl_tensor_proto_has_varints(proto)
+                    ? proto->bytes >= count && proto->bytes <= count * LONGEST_VARINT
+                    : proto->bytes == sl_tensor_bytes(&proto->tensor);
+    if (!fits) {
+        return sl_fail(SL_CODE_FORMAT, "is declared as %s, but holds %" PRIu64 " bytes of data",
+                       sl_tensor_text(&proto->tensor).text, proto->bytes);
+    }
+    return SL_OK;
+}
+
+sl_status sl_tensor_proto_read(sl_wire *wire, const sl_tensor_proto *proto, void *to) {
+    if (!proto->key) {
+        SL_TRY(sl_wire_copy(wire, proto->range, to));
+        sl_normalize_bools(&proto->tensor, to);
+        return SL_OK;
+    }
+    sl_numbers numbers = {.key = proto->key,
+                          .dtype = proto->tensor.dtype,
+                          .items = to,
+                          .capacity = (size_t)sl_tensor_count(&proto->tensor)};
+    SL_TRY(sl_wire_gather_numbers(wire, proto->message, &numbers));
+    if (numbers.count != numbers.capacity) {
+        return sl_fail(SL_CODE_FORMAT, "is declared as %s, but holds %" PRIu64 " elements",
+                       sl_tensor_text(&proto->tensor).text, numbers.count);
+    }
+    return SL_OK;
+}
+
+void sl_normalize_bools(const sl_tensor *tensor, void *data) {
+    unsigned char *bytes = data;
+    size_t count = tensor->dtype == SL_BOOL ? sl_tensor_bytes(tensor) : 0;
+    for (size_t i = 0; i < count; i++) {
+        bytes[i] = bytes[i] != 0;
+    }
+}
