@@ -42,14 +42,29 @@ set_target_properties(sluice_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERS
 set_target_properties(sluice_shared sluice_static PROPERTIES OUTPUT_NAME sluice)
 foreach(library sluice_shared sluice_static)
     target_include_directories(${library} INTERFACE
-        $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+        $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
     target_link_libraries(${library} PRIVATE m Threads::Threads)
 endforeach()
+
+# Linked with the static library, so that starting it takes no search and few relocations.
+file(GLOB cli_sources CONFIGURE_DEPENDS apps/cli/*.c)
+add_executable(sluice ${cli_sources})
+target_link_libraries(sluice PRIVATE sluice_static m)
 
 if(SLUICE_PYTHON)
     include(cmake/python.cmake)
 endif()
+include(cmake/install.cmake)
+
 if(SLUICE_TESTS)
+    file(GLOB example_sources CONFIGURE_DEPENDS examples/*.c)
+    foreach(source ${example_sources})
+        get_filename_component(name ${source} NAME_WE)
+        add_executable(${name} ${source})
+        target_link_libraries(${name} PRIVATE sluice_shared)
+        set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY examples)
+    endforeach()
+
     enable_testing()
     add_subdirectory(tests)
 endif()

@@ -1,0 +1,12 @@
+/* Chooses the file that each output is written to. */
+#ifndef SLUICE_CLI_FILENAMES_H
+#define SLUICE_CLI_FILENAMES_H
+
+#include "report.h"
+#include "sluice/model.h"
+
+/* Fills the zeroed `paths` with a different FOLDER/NAME.npy for each port. The caller frees them,
+ * also on failure. */
+outcome choose_paths(const char *folder, const sl_port *ports, size_t count, char **paths);
+
+#endif

@@ -1,0 +1,227 @@
+/* sluice inspect: what a model takes, gives, uses and needs, without running it. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "invent.h"
+#include "json.h"
+#include "text.h"
+
+typedef struct minimum {
+    bool known, exact;
+    size_t bytes;
+} minimum;
+
+static const char *kind_name(sl_kind kind) {
+    switch (kind) {
+    case SL_KIND_TENSOR: return "tensor";
+    case SL_KIND_SEQUENCE: return "sequence";
+    case SL_KIND_OPTIONAL: return "optional";
+    default: return "other";
+    }
+}
+
+static bool in_default_domain(const sl_operator_use *use) {
+    return strcmp(use->domain, "ai.onnx") == 0;
+}
+
+static size_t count_unsupported(const sl_model_info *info) {
+    size_t count = 0;
+    for (size_t i = 0; i < info->operator_count; i++) {
+        count += !info->operators[i].supported;
+    }
+    return count;
+}
+
+static void print_port(const sl_port *port) {
+    printf("  ");
+    print_text(port->name);
+    printf(": ");
+    if (port->kind != SL_KIND_TENSOR) {
+        printf("%s of ", kind_name(port->kind));
+    }
+    printf("%s %s", sl_dtype_name(port->dtype), port->rank < 0 ? "of any shape" : "[");
+    for (int axis = 0; axis < port->rank; axis++) {
+        printf("%s", axis ? "," : "");
+        if (port->dims[axis] >= 0) {
+            printf("%" PRId64, port->dims[axis]);
+        } else {
+            print_text(port->dim_names && port->dim_names[axis] ? port->dim_names[axis] : "?");
+        }
+    }
+    printf("%s\n", port->rank < 0 ? "" : "]");
+}
+
+static void print_ports(const char *heading, const sl_port *ports, size_t count) {
+    printf("%s:\n", heading);
+    for (size_t i = 0; i < count; i++) {
+        print_port(&ports[i]);
+    }
+}
+
+static void print_operators(const char *heading, const sl_model_info *info, bool supported) {
+    printf("%s:\n", heading);
+    for (size_t i = 0; i < info->operator_count; i++) {
+        const sl_operator_use *use = &info->operators[i];
+        if (use->supported != supported) {
+            continue;
+        }
+        printf("  %5zu  ", use->count);
+        print_padded(use->name, 23);
+        putchar(' ');
+        print_text(use->domain);
+        printf(" %d", use->version);
+        if (!supported) {
+            printf(", first at node \"");
+            print_text(use->first_node);
+            putchar('"');
+        }
+        putchar('\n');
+    }
+}
+
+static void print_description(const sl_model_info *info, const minimum *needed) {
+    if (info->producer[0]) {
+        printf("producer: ");
+        print_text(info->producer);
+        putchar('\n');
+    }
+    print_ports("inputs", info->inputs, info->input_count);
+    print_ports("outputs", info->outputs, info->output_count);
+    for (size_t i = 0; i < info->metadata_count; i++) {
+        printf("%s  ", i ? "" : "metadata:\n");
+        print_text(info->metadata[i].key);
+        printf(": ");
+        print_text(info->metadata[i].value);
+        putchar('\n');
+    }
+    print_operators("operators", info, true);
+    if (count_unsupported(info) > 0) {
+        print_operators("unsupported operators", info, false);
+    }
+    printf("weights: %s\n", format_size(info->weight_bytes).text);
+    if (needed->known) {
+        printf("minimum memory: %s (%zu bytes)%s\n", format_size(needed->bytes).text, needed->bytes,
+               needed->exact ? "" : ", a lower bound: some shapes depend on data");
+    }
+}
+
+static void json_ports(json *writer, const char *key, const sl_port *ports, size_t count) {
+    json_open(writer, key, '[');
+    for (const sl_port *port = ports; count > 0; port++, count--) {
+        json_open(writer, NULL, '{');
+        json_string(writer, "name", port->name);
+        json_string(writer, "kind", kind_name(port->kind));
+        json_string(writer, "dtype", sl_dtype_name(port->dtype));
+        if (port->rank < 0) {
+            json_literal(writer, "shape", "null");
+        } else {
+            json_open(writer, "shape", '[');
+            for (int axis = 0; axis < port->rank; axis++) {
+                if (port->dims[axis] >= 0) {
+                    json_unsigned(writer, NULL, (uint64_t)port->dims[axis]);
+                } else {
+                    json_string(writer, NULL, port->dim_names ? port->dim_names[axis] : NULL);
+                }
+            }
+            json_close(writer, ']');
+        }
+        json_close(writer, '}');
+    }
+    json_close(writer, ']');
+}
+
+static outcome json_operators(json *writer, const sl_model_info *info) {
+    json_open(writer, "operators", '{');
+    for (size_t i = 0; i < info->operator_count; i++) {
+        const sl_operator_use *use = &info->operators[i];
+        char *qualified = NULL;
+        if (!in_default_domain(use) && asprintf(&qualified, "%s.%s", use->domain, use->name) < 0) {
+            return FAIL_OUT_OF_MEMORY();
+        }
+        json_unsigned(writer, qualified ? qualified : use->name, use->count);
+        free(qualified);
+    }
+    json_close(writer, '}');
+    return OUTCOME_DONE;
+}
+
+static void json_unsupported(json *writer, const sl_model_info *info) {
+    json_open(writer, "unsupported", '[');
+    for (size_t i = 0; i < info->operator_count; i++) {
+        const sl_operator_use *use = &info->operators[i];
+        if (!use->supported) {
+            json_open(writer, NULL, '{');
+            json_string(writer, "name", use->name);
+            json_string(writer, "domain", use->domain);
+            json_real(writer, "version", use->version, 10);
+            json_unsigned(writer, "count", use->count);
+            json_string(writer, "first_node", use->first_node);
+            json_close(writer, '}');
+        }
+    }
+    json_close(writer, ']');
+}
+
+static outcome print_json(const sl_model_info *info, const minimum *needed) {
+    json writer = {0};
+    json_open(&writer, NULL, '{');
+    json_string(&writer, "producer", info->producer);
+    json_ports(&writer, "inputs", info->inputs, info->input_count);
+    json_ports(&writer, "outputs", info->outputs, info->output_count);
+    json_open(&writer, "metadata", '{');
+    for (size_t i = 0; i < info->metadata_count; i++) {
+        json_string(&writer, info->metadata[i].key, info->metadata[i].value);
+    }
+    json_close(&writer, '}');
+    TRY(json_operators(&writer, info));
+    json_unsupported(&writer, info);
+    json_unsigned(&writer, "weight_bytes", info->weight_bytes);
+    if (needed->known) {
+        json_unsigned(&writer, "minimum_memory_bytes", needed->bytes);
+        json_bool(&writer, "minimum_memory_is_lower_bound", !needed->exact);
+    }
+    json_close(&writer, '}');
+    return OUTCOME_DONE;
+}
+
+static outcome inspect_session(session *self) {
+    bool complete = false;
+    TRY(session_open(self));
+    TRY(invent_shapes(self, false, &complete));
+
+    /* A model that cannot be planned is still described. */
+    minimum needed = {0};
+    outcome planned = OUTCOME_DONE;
+    bool supported = count_unsupported(self->info) == 0;
+    if (complete && supported) {
+        planned = report(sl_model_minimum_memory(self->model, self->inputs, self->input_count,
+                                                 &needed.bytes, &needed.exact));
+        needed.known = planned == OUTCOME_DONE;
+    }
+    if (self->line->json) {
+        TRY(print_json(self->info, &needed));
+        return planned;
+    }
+    print_description(self->info, &needed);
+    if (supported && !complete) {
+        printf("minimum memory: depends on the inputs' shapes; give them with --dim or -i\n");
+    }
+    return planned;
+}
+
+static outcome inspect(const command_line *line) {
+    session self = {.line = line, .model_options.allow_unsupported = true};
+    outcome result = inspect_session(&self);
+    session_close(&self);
+    return result;
+}
+
+const command inspect_command = {
+    .name = "inspect",
+    .synopsis = " MODEL [-i NAME=FILE]... [--dim NAME=N]...",
+    .summary = "Shows a model's inputs, outputs and operators, and the memory it needs.",
+    .examples = "  sluice inspect bert.onnx --dim batch=1 --dim length=128\n",
+    .takes = TAKES_MODEL | TAKES_DIMS,
+    .run = inspect,
+};

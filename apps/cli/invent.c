@@ -1,0 +1,196 @@
+/* Makes up inputs from a model's declarations. */
+#include "invent.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *dim_name(const sl_port *port, int axis) {
+    return port->dim_names ? port->dim_names[axis] : NULL;
+}
+
+/* Whether `name` is this free dimension's own name, or its place written as INPUT:AXIS. */
+static bool names_dim(const char *name, const sl_port *port, int axis) {
+    if (port->dims[axis] >= 0) {
+        return false;
+    }
+    if (dim_name(port, axis)) {
+        return strcmp(name, dim_name(port, axis)) == 0;
+    }
+    size_t length = strlen(port->name);
+    if (strncmp(name, port->name, length) != 0 || name[length] != ':' || !name[length + 1]) {
+        return false;
+    }
+    char *end = NULL;
+    return strtol(name + length + 1, &end, 10) == axis && !*end;
+}
+
+/* The length of dimension `name` in the inputs held; -1 if none has it. `declared` is set if the
+ * model has such a dimension at all. */
+static int64_t length_in_inputs(const session *self, const char *name, bool *declared) {
+    for (size_t i = 0; i < self->info->input_count; i++) {
+        const sl_port *port = &self->info->inputs[i];
+        for (int axis = 0; axis < port->rank; axis++) {
+            if (names_dim(name, port, axis)) {
+                *declared = true;
+                const sl_value *value = session_find_input(self, port->name);
+                if (value && sl_value_rank(value) == port->rank) {
+                    return sl_value_dims(value)[axis];
+                }
+            }
+        }
+    }
+    return -1;
+}
+
+static outcome check_dim_options(const session *self) {
+    for (size_t i = 0; i < self->line->dim_count; i++) {
+        const dim_option *dim = &self->line->dims[i];
+        bool declared = false;
+        int64_t length = length_in_inputs(self, dim->name, &declared);
+        if (!declared) {
+            return FAIL(OUTCOME_USAGE,
+                        "%s has no free dimension \"%s\"; `sluice inspect` shows its inputs",
+                        self->line->model, dim->name);
+        }
+        if (length >= 0 && length != dim->length) {
+            return FAIL(OUTCOME_USAGE,
+                        "--dim %s=%" PRId64 " disagrees with an input, where it is %" PRId64,
+                        dim->name, dim->length, length);
+        }
+    }
+    return OUTCOME_DONE;
+}
+
+/* -1 if nothing says. */
+static int64_t find_length(const session *self, const sl_port *port, int axis) {
+    if (port->dims[axis] >= 0) {
+        return port->dims[axis];
+    }
+    for (size_t i = 0; i < self->line->dim_count; i++) {
+        if (names_dim(self->line->dims[i].name, port, axis)) {
+            return self->line->dims[i].length;
+        }
+    }
+    bool declared = false;
+    return dim_name(port, axis) ? length_in_inputs(self, dim_name(port, axis), &declared) : -1;
+}
+
+static bool fill_dims(const session *self, const sl_port *port, bool guess, int64_t *dims) {
+    for (int axis = 0; axis < port->rank; axis++) {
+        dims[axis] = find_length(self, port, axis);
+        if (dims[axis] >= 0) {
+            continue;
+        }
+        if (!guess) {
+            return false;
+        }
+        dims[axis] = 1;
+        if (dim_name(port, axis)) {
+            note("using --dim %s=1, as none was given", dim_name(port, axis));
+        } else {
+            note("using --dim %s:%d=1, as none was given", port->name, axis);
+        }
+    }
+    return true;
+}
+
+static outcome add_shape(session *self, const sl_port *port, const int64_t *dims) {
+    sl_value *shape = NULL;
+    sl_status status = sl_value_wrap(port->dtype, port->rank, dims, NULL, NULL, &shape);
+    if (status) {
+        note("cannot make up input \"%s\": %s", port->name, sl_status_message(status));
+        sl_status_release(status);
+        return OUTCOME_FAILED;
+    }
+    return session_add_input(self, port->name, shape);
+}
+
+static outcome invent_shape(session *self, const sl_port *port, bool guess, bool *complete) {
+    if (port->kind != SL_KIND_TENSOR || port->rank < 0 || sl_dtype_bits(port->dtype) == 0) {
+        *complete = false;
+        return !guess ? OUTCOME_DONE
+                      : FAIL(OUTCOME_FAILED,
+                             "input \"%s\" is not declared as a tensor of numbers with a rank, so "
+                             "it cannot be made up; give it with -i",
+                             port->name);
+    }
+    int64_t *dims = calloc((size_t)port->rank + 1, sizeof *dims);
+    if (!dims) {
+        return FAIL_OUT_OF_MEMORY();
+    }
+    bool known = fill_dims(self, port, guess, dims);
+    *complete = *complete && known;
+    outcome result = known ? add_shape(self, port, dims) : OUTCOME_DONE;
+    free(dims);
+    return result;
+}
+
+outcome invent_shapes(session *self, bool guess, bool *complete) {
+    TRY(check_dim_options(self));
+    *complete = true;
+    for (size_t i = 0; i < self->info->input_count; i++) {
+        const sl_port *port = &self->info->inputs[i];
+        if (!session_find_input(self, port->name)) {
+            TRY(invent_shape(self, port, guess, complete));
+        }
+    }
+    bool added = self->input_count > self->line->input_count;
+    return added && *complete ? session_reopen(self) : OUTCOME_DONE;
+}
+
+/* In (0, 1], where logarithms, roots and quotients are all finite. Knuth's MMIX generator. */
+static float next_float(uint64_t *state) {
+    *state = *state * 6364136223846793005U + 1442695040888963407U;
+    return (float)((*state >> 52) + 1) / 4096;
+}
+
+/* `number` is 0, or in [2^-12, 1], where the 16-bit floats are normal and can just be cut short. */
+static void store(void *data, sl_dtype dtype, size_t index, float number) {
+    uint32_t bits;
+    memcpy(&bits, &number, sizeof bits);
+    uint16_t half = bits ? (uint16_t)((bits - ((127U - 15) << 23)) >> 13) : 0;
+    switch (dtype) {
+    case SL_FLOAT32: ((float *)data)[index] = number; return;
+    case SL_FLOAT64: ((double *)data)[index] = number; return;
+    case SL_FLOAT16: ((uint16_t *)data)[index] = half; return;
+    case SL_BFLOAT16: ((uint16_t *)data)[index] = (uint16_t)(bits >> 16); return;
+    default: break;
+    }
+    switch (sl_dtype_bits(dtype)) {
+    case 8: ((uint8_t *)data)[index] = (uint8_t)number; break;
+    case 16: ((uint16_t *)data)[index] = (uint16_t)number; break;
+    case 32: ((uint32_t *)data)[index] = (uint32_t)number; break;
+    case 64: ((uint64_t *)data)[index] = (uint64_t)number; break;
+    default: break; /* narrower types stay zero */
+    }
+}
+
+/* Integers are 1: an index into any vocabulary, and a mask that hides nothing. Token types are 0,
+ * since their table may have a single row. */
+static void fill(const char *name, sl_value *value, uint64_t *state) {
+    sl_dtype dtype = sl_value_dtype(value);
+    bool is_float =
+        dtype == SL_FLOAT32 || dtype == SL_FLOAT64 || dtype == SL_FLOAT16 || dtype == SL_BFLOAT16;
+    bool random = is_float && !strcasestr(name, "mask");
+    float constant = !is_float && (strcasestr(name, "type") || strcasestr(name, "segment")) ? 0 : 1;
+    void *data = sl_value_data(value);
+    size_t count = sl_value_count(value);
+    for (size_t i = 0; i < count; i++) {
+        store(data, dtype, i, random ? next_float(state) : constant);
+    }
+}
+
+outcome invent_elements(session *self) {
+    uint64_t state = 0;
+    for (size_t i = self->line->input_count; i < self->input_count; i++) {
+        sl_value *shape = (sl_value *)self->inputs[i].value;
+        sl_value *value = NULL;
+        TRY(report(sl_value_create(sl_value_dtype(shape), sl_value_rank(shape),
+                                   sl_value_dims(shape), &value)));
+        fill(self->inputs[i].name, value, &state);
+        sl_value_release(shape);
+        self->inputs[i].value = value;
+    }
+    return OUTCOME_DONE;
+}

@@ -1,0 +1,76 @@
+/* The sluice executable: chooses a command and runs it. */
+#include <stdio.h>
+#include <string.h>
+
+#include "options.h"
+#include "system.h"
+
+static const command *const commands[] = {&run_command, &bench_command, &inspect_command,
+                                          &devices_command, NULL};
+
+static const char exit_statuses[] =
+    "Exit status: 0 done, 1 failed, 2 wrong usage, 3 the memory limit is too small.";
+
+static void print_overview(void) {
+    printf("Sluice runs ONNX models inside a memory limit.\n\nUsage:\n");
+    for (const command *const *each = commands; *each; each++) {
+        printf("  sluice %s%s\n      %s\n", (*each)->name, (*each)->synopsis, (*each)->summary);
+    }
+    printf("  sluice COMMAND --help\n  sluice --version\n\nOptions:\n");
+    print_options(~0U);
+    printf("\nExamples:\n");
+    for (const command *const *each = commands; *each; each++) {
+        printf("%s", (*each)->examples);
+    }
+    printf("\n%s\n", exit_statuses);
+}
+
+static void print_help(const command *chosen) {
+    printf("Usage: sluice %s%s\n\n%s\n\nOptions:\n", chosen->name, chosen->synopsis,
+           chosen->summary);
+    print_options(chosen->takes);
+    printf("\nExamples:\n%s\n%s\n", chosen->examples, exit_statuses);
+}
+
+static outcome run_chosen(const command *chosen, char **arguments, size_t count) {
+    command_line line;
+    outcome result = command_line_parse(chosen, arguments, count, &line);
+    if (result == OUTCOME_DONE && line.help) {
+        print_help(chosen);
+    } else if (result == OUTCOME_DONE) {
+        result = chosen->run(&line);
+    }
+    command_line_release(&line);
+    return result;
+}
+
+static outcome dispatch(int count, char **arguments) {
+    if (count < 2) {
+        return FAIL(OUTCOME_USAGE, "give a command: run, bench, inspect or devices; "
+                                   "see `sluice --help`");
+    }
+    const char *name = arguments[1];
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+        print_overview();
+        return OUTCOME_DONE;
+    }
+    if (strcmp(name, "--version") == 0) {
+        printf("sluice %s\n", sl_version());
+        return OUTCOME_DONE;
+    }
+    for (const command *const *each = commands; *each; each++) {
+        if (strcmp(name, (*each)->name) == 0) {
+            return run_chosen(*each, arguments + 2, (size_t)count - 2);
+        }
+    }
+    return FAIL(OUTCOME_USAGE, "\"%s\" is not a command; see `sluice --help`", name);
+}
+
+int main(int count, char **arguments) {
+    if (open_streams() != OUTCOME_DONE) {
+        return OUTCOME_FAILED;
+    }
+    outcome result = dispatch(count, arguments);
+    outcome closed = close_streams();
+    return (int)(result == OUTCOME_DONE ? closed : result);
+}

@@ -1,0 +1,65 @@
+/* The command line, parsed. */
+#ifndef SLUICE_CLI_OPTIONS_H
+#define SLUICE_CLI_OPTIONS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "report.h"
+#include "sluice/sluice.h"
+
+/* -i NAME=FILE. The name is NULL for a lone -i FILE. */
+typedef struct input_option {
+    const char *name;
+    const char *path;
+} input_option;
+
+/* --dim NAME=N */
+typedef struct dim_option {
+    const char *name;
+    int64_t length;
+} dim_option;
+
+/* Strings point into the program's arguments. */
+typedef struct command_line {
+    const char *model;
+    input_option *inputs;
+    size_t input_count;
+    dim_option *dims;
+    size_t dim_count;
+    const char *output_folder;
+    size_t runs; /* 0 when not given */
+    sl_runtime_options runtime;
+    bool json;
+    bool help;
+} command_line;
+
+/* What a command takes, besides the options that all of them do. */
+enum {
+    TAKES_MODEL = 1 << 0, /* and its inputs */
+    TAKES_OUTPUT = 1 << 1,
+    TAKES_DIMS = 1 << 2,
+    TAKES_RUNS = 1 << 3
+};
+
+typedef struct command {
+    const char *name;
+    const char *synopsis;
+    const char *summary;
+    const char *examples;
+    unsigned takes;
+    outcome (*run)(const command_line *line);
+} command;
+
+extern const command run_command, bench_command, inspect_command, devices_command;
+
+/* `arguments` are those after the command's name, and are cut up in place. Release `line` whatever
+ * the outcome. */
+outcome command_line_parse(const command *chosen, char **arguments, size_t count,
+                           command_line *line);
+void command_line_release(command_line *line);
+
+/* Lists the options that go with `takes`. */
+void print_options(unsigned takes);
+
+#endif

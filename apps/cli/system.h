@@ -1,0 +1,30 @@
+/* What the commands ask of the operating system. */
+#ifndef SLUICE_CLI_SYSTEM_H
+#define SLUICE_CLI_SYSTEM_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "report.h"
+
+/* Call these around a command: they make a closed, broken or full standard output an error. */
+outcome open_streams(void);
+outcome close_streams(void);
+
+/* From an arbitrary start. */
+double now_ms(void);
+
+/* The most that this process has had resident; 0 where /proc is not mounted. */
+uint64_t peak_resident_bytes(void);
+
+size_t page_bytes(void);
+
+bool path_exists(const char *path);
+
+/* 0 unless `path` is a regular file. */
+uint64_t file_bytes(const char *path);
+
+/* Makes a folder and its parents, where they are missing. */
+outcome make_folder(const char *path);
+
+#endif

@@ -1,0 +1,29 @@
+# What `cmake --install` installs, and what goes into the Python wheel.
+
+if(SKBUILD)
+    install(TARGETS sluice_python DESTINATION sluice)
+    install(TARGETS sluice DESTINATION ${SKBUILD_SCRIPTS_DIR})
+    return()
+endif()
+
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+install(TARGETS sluice)
+install(TARGETS sluice_shared sluice_static EXPORT SluiceTargets
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/sluice TYPE INCLUDE)
+
+# find_package(Sluice) gives Sluice::sluice and Sluice::sluice_static.
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Sluice)
+set_target_properties(sluice_shared PROPERTIES EXPORT_NAME sluice)
+install(EXPORT SluiceTargets NAMESPACE Sluice:: DESTINATION ${package_folder})
+write_basic_package_version_file(SluiceConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES cmake/SluiceConfig.cmake ${PROJECT_BINARY_DIR}/SluiceConfigVersion.cmake
+        DESTINATION ${package_folder})
+
+# Its paths are relative to itself, so that `--prefix` at install time and moving the tree work.
+file(RELATIVE_PATH pkgconfig_to_include
+     ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/sluice.pc.in sluice.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/sluice.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
