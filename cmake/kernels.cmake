@@ -1,19 +1,23 @@
 # Compiles the kernels once for each instruction set of the target processor.
 
-file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/kernels/*.c)
-list(FILTER kernel_sources EXCLUDE REGEX "/select\\.c$")
-set(SLUICE_KERNEL_SOURCES ${kernel_sources})
+get_filename_component(SLUICE_ROOT ${CMAKE_CURRENT_LIST_DIR} DIRECTORY)
+file(GLOB SLUICE_KERNEL_SOURCES CONFIGURE_DEPENDS ${SLUICE_ROOT}/src/kernels/*.c)
+list(FILTER SLUICE_KERNEL_SOURCES EXCLUDE REGEX "/select\\.c$")
 
 # The object library kernels_<name>, which defines the table sl_kernels_<name>.
-function(sluice_add_kernels name isa)
+function(sluice_kernel_library name isa)
     add_library(kernels_${name} OBJECT ${SLUICE_KERNEL_SOURCES})
-    target_include_directories(kernels_${name} PRIVATE
-        ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+    target_include_directories(kernels_${name} PRIVATE ${SLUICE_ROOT}/include ${SLUICE_ROOT}/src)
     target_compile_definitions(kernels_${name} PRIVATE SL_VARIANT=${name} SL_ISA_${isa})
     target_compile_options(kernels_${name} PRIVATE ${ARGN})
-    set(SLUICE_KERNEL_OBJECTS ${SLUICE_KERNEL_OBJECTS} $<TARGET_OBJECTS:kernels_${name}>
-        PARENT_SCOPE)
 endfunction()
+
+# A variant that is part of the library.
+macro(sluice_add_kernels name)
+    sluice_kernel_library(${name} ${ARGN})
+    list(APPEND SLUICE_KERNEL_VARIANTS ${name})
+    list(APPEND SLUICE_KERNEL_OBJECTS $<TARGET_OBJECTS:kernels_${name}>)
+endmacro()
 
 sluice_add_kernels(baseline BASELINE)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

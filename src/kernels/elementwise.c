@@ -10,7 +10,7 @@ INLINE vec leaky(vec x, vec slope) {
     return vec_select(x < 0, x * slope, x);
 }
 
-INLINE vec apply_unary(sl_function function, vec x, vec alpha, vec beta) {
+INLINE vec apply_simple(sl_function function, vec x, vec alpha, vec beta) {
     switch (function) {
     case SL_CLAMP: return vec_clamp(x, alpha, beta);
     case SL_NEGATE: return -x;
@@ -18,12 +18,6 @@ INLINE vec apply_unary(sl_function function, vec x, vec alpha, vec beta) {
     case SL_SQUARE: return x * x;
     case SL_SQUARE_ROOT: return vec_square_root(x);
     case SL_RECIPROCAL: return 1 / x;
-    case SL_EXP: return vec_exp(x);
-    case SL_ERF: return vec_erf(x);
-    case SL_TANH: return vec_tanh(x);
-    case SL_SIGMOID: return vec_sigmoid(x);
-    case SL_GELU: return vec_gelu(x);
-    case SL_GELU_TANH: return vec_gelu_tanh(x);
     case SL_LEAKY_RELU: return leaky(x, alpha);
     case SL_HARD_SIGMOID: return hard_sigmoid(x, alpha, beta);
     case SL_HARD_SWISH: return x * hard_sigmoid(x, vec_repeat(1.0F / 6), vec_repeat(0.5F));
@@ -31,15 +25,36 @@ INLINE vec apply_unary(sl_function function, vec x, vec alpha, vec beta) {
     }
 }
 
+/* `lanes` is of each of the `count` vectors. */
+INLINE void apply_unary(sl_function function, float *y, const float *x, int count, int64_t lanes,
+                        vec alpha, vec beta) {
+    vec values[BATCH];
+    FOR_BATCH(i) {
+        values[i] = vec_load_some(x + i * LANES, lanes);
+    }
+    switch (function) {
+    case SL_EXP: batch_exp(values, count); break;
+    case SL_ERF: batch_erf(values, count); break;
+    case SL_TANH: batch_tanh(values, count); break;
+    case SL_SIGMOID: batch_sigmoid(values, count); break;
+    case SL_GELU: batch_gelu(values, count); break;
+    case SL_GELU_TANH: batch_gelu_tanh(values, count); break;
+    default: FOR_BATCH(i) { values[i] = apply_simple(function, values[i], alpha, beta);
+        }
+    }
+    FOR_BATCH(i) {
+        vec_store_some(y + i * LANES, values[i], lanes);
+    }
+}
+
 INLINE void map_unary(sl_function function, float *y, const float *x, int64_t count, vec alpha,
                       vec beta) {
     int64_t i = 0;
-    for (; i + LANES <= count; i += LANES) {
-        vec_store(y + i, apply_unary(function, vec_load(x + i), alpha, beta));
+    for (; i + BATCH_LANES <= count; i += BATCH_LANES) {
+        apply_unary(function, y + i, x + i, BATCH, LANES, alpha, beta);
     }
-    if (i < count) {
-        vec rest = vec_load_some(x + i, count - i);
-        vec_store_some(y + i, apply_unary(function, rest, alpha, beta), count - i);
+    for (; i < count; i += LANES) {
+        apply_unary(function, y + i, x + i, 1, sl_min(count - i, LANES), alpha, beta);
     }
 }
 

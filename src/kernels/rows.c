@@ -55,41 +55,75 @@ INLINE vec store_logits(float *y, const float *x, float scale, const float *mask
     return logits;
 }
 
-/* Writes x * scale + mask to `y` and returns the largest, or NaN if any is. */
+/* Writes x * scale + mask to `y` and returns the largest. It may pass over a NaN, which reaches the
+ * whole row through the sum. */
 static float prepare_logits(float *y, const float *x, int64_t count, float scale,
                             const float *mask) {
     vec lowest = vec_repeat(-INFINITY);
     vec largest = lowest;
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES) {
-        largest = vec_maximum(largest, store_logits(y, x, scale, mask, i, LANES));
+        largest = vec_at_least(largest, store_logits(y, x, scale, mask, i, LANES));
     }
     if (i < count) {
         vec rest = store_logits(y, x, scale, mask, i, count - i);
-        largest = vec_maximum(largest, vec_select(vec_first(count - i), rest, lowest));
+        largest = vec_at_least(largest, vec_select(vec_first(count - i), rest, lowest));
     }
     return vec_reduce(largest, true);
 }
 
+static bool has_nan(const float *x, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        if (isnan(x[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Replaces `count` vectors of `lanes` logits by their exponentials, and returns the sum. */
+INLINE vec exponentiate(float *y, int count, int64_t lanes, float largest) {
+    vec terms[BATCH];
+    FOR_BATCH(i) {
+        terms[i] = vec_load_some(y + i * LANES, lanes) - largest;
+    }
+    batch_exp_of_negative(terms, count);
+    FOR_BATCH(i) {
+        vec_store_some(y + i * LANES, terms[i], lanes);
+    }
+    return count == 1 ? vec_keep(vec_first(lanes), terms[0])
+                      : (terms[0] + terms[1]) + (terms[2] + terms[3]);
+}
+
+static float exponentiate_block(float *y, int64_t count, float largest) {
+    vec sum = vec_repeat(0);
+    int64_t i = 0;
+    for (; i + BATCH_LANES <= count; i += BATCH_LANES) {
+        sum += exponentiate(y + i, BATCH, LANES, largest);
+    }
+    for (; i < count; i += LANES) {
+        sum += exponentiate(y + i, 1, sl_min(count - i, LANES), largest);
+    }
+    return vec_reduce(sum, false);
+}
+
 bool KERNEL(softmax)(float *y, const float *x, int64_t count, float scale, const float *mask) {
     float largest = prepare_logits(y, x, count, scale, mask);
+    bool has_term = largest != -INFINITY || has_nan(y, count);
+    double total = 0;
+    for (int64_t i = 0; i < count; i += BLOCK) {
+        total += exponentiate_block(y + i, sl_min(count - i, BLOCK), largest);
+    }
     int64_t whole = count / LANES * LANES;
     int64_t rest = count - whole;
-    for (int64_t i = 0; i < whole; i += LANES) {
-        vec_store(y + i, vec_exp_of_negative(vec_load(y + i) - largest));
-    }
-    if (rest > 0) {
-        vec terms = vec_exp_of_negative(vec_load_some(y + whole, rest) - largest);
-        vec_store_some(y + whole, terms, rest);
-    }
-    float factor = 1 / KERNEL(sum)(y, count);
+    float factor = 1 / (float)total;
     for (int64_t i = 0; i < whole; i += LANES) {
         vec_store(y + i, vec_load(y + i) * factor);
     }
     if (rest > 0) {
         vec_store_some(y + whole, vec_load_some(y + whole, rest) * factor, rest);
     }
-    return largest != -INFINITY;
+    return has_term;
 }
 
 INLINE void normalize_some(const sl_normalize *row, int64_t i, int64_t lanes) {
@@ -107,7 +141,7 @@ void KERNEL(normalize)(sl_normalize *row) {
     int64_t count = row->count;
     row->mean = row->centred ? (float)(sum_row(row->x, count, 0, false) / (double)count) : 0;
     double variance = sum_row(row->x, count, row->mean, true) / (double)count;
-    row->inverse_deviation = (float)(1 / sqrt(variance + row->epsilon));
+    row->inverse_deviation = 1 / sqrtf((float)variance + row->epsilon);
 
     const sl_normalize copy = *row; /* which the stores cannot alias */
     int64_t i = 0;

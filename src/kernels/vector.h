@@ -44,10 +44,14 @@ enum {
 
 /* Together these make templates: constant arguments unroll the loops, and arrays of vectors then
  * live in registers. */
+#if defined(SL_INTRINSICS_HEADER) /* an emulation would only compile more slowly */
+#define INLINE static inline
+#define UNROLL
+#elif defined(__clang__)
 #define INLINE static inline __attribute__((always_inline))
-#if defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
+#define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
 
@@ -231,7 +235,7 @@ INLINE vec vec_load_some(const any_float *from, int64_t count) {
         return vec_load(from);
     }
 #if defined(SL_ISA_AVX512)
-    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+    return _mm512_maskz_loadu_ps((uint16_t)((1U << count) - 1), from);
 #elif defined(SL_ISA_AVX2)
     return _mm256_maskload_ps(from, (__m256i)vec_first(count));
 #else
@@ -246,7 +250,7 @@ INLINE void vec_store_some(any_float *to, vec x, int64_t count) {
         return;
     }
 #if defined(SL_ISA_AVX512)
-    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), x);
+    _mm512_mask_storeu_ps(to, (uint16_t)((1U << count) - 1), x);
 #else
 #if defined(SL_ISA_AVX2) /* its masked store is microcoded on AMD's processors */
     __m128 rest = _mm256_castps256_ps128(x);

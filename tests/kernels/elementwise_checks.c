@@ -1,0 +1,167 @@
+/* Checks of the element-wise functions, against the C library's in double precision. */
+#include "kernels/harness.h"
+
+#define ALPHA 0.25F
+#define BETA 0.5F
+
+static const float specials[] = {
+    0,       -0.0F,    1,        -1,        0.625F,       3,
+    -3,      4,        6.5F,     -6.5F,     88.72F,       88.73F,
+    -87.4F,  -103.9F,  -104.1F,  FLT_MIN,   FLT_TRUE_MIN, -FLT_TRUE_MIN,
+    FLT_MAX, -FLT_MAX, INFINITY, -INFINITY, NAN};
+
+static double clamp(double x, double low, double high) {
+    return isnan(x) ? x : fmin(fmax(x, low), high);
+}
+
+static double unary_reference(sl_function function, double x) {
+    switch (function) {
+    case SL_CLAMP: return clamp(x, ALPHA, BETA);
+    case SL_NEGATE: return -x;
+    case SL_ABSOLUTE: return fabs(x);
+    case SL_SQUARE: return x * x;
+    case SL_SQUARE_ROOT: return sqrt(x);
+    case SL_RECIPROCAL: return 1 / x;
+    case SL_EXP: return exp(x);
+    case SL_ERF: return erf(x);
+    case SL_TANH: return tanh(x);
+    case SL_SIGMOID: return 1 / (1 + exp(-x));
+    case SL_GELU: return x * erfc(-x / sqrt(2)) / 2;
+    case SL_GELU_TANH: return x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+    case SL_LEAKY_RELU: return x < 0 ? ALPHA * x : x;
+    case SL_HARD_SIGMOID: return clamp(ALPHA * x + BETA, 0, 1);
+    case SL_HARD_SWISH: return x * clamp(x / 6 + 0.5, 0, 1);
+    default: return UNTOUCHED;
+    }
+}
+
+static double unary_tolerance(sl_function function, double x, double y) {
+    switch (function) {
+    case SL_EXP: return 1.5 * unit_in_last_place(y);
+    case SL_ERF:
+    case SL_TANH:
+    case SL_SIGMOID: return 3 * unit_in_last_place(y);
+    case SL_GELU:
+    case SL_GELU_TANH:
+    case SL_HARD_SWISH: return 3 * unit_in_last_place(fmax(x, fmin(-x, 4)));
+    default: return unit_in_last_place(y) / 2;
+    }
+}
+
+static void expect_unary(sl_function function, const float *y, const float *x, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        double expected = unary_reference(function, x[i]);
+        expect_near(y[i], expected, unary_tolerance(function, x[i], expected), i);
+        if (x[i] == 0 && expected == 0) {
+            expect_true(!signbit(y[i]) == !signbit(expected), "zero has the right sign");
+        }
+    }
+}
+
+/* Special values, then a mix of every exponent, the exponential's range and the common range. */
+static float *wide_floats(int64_t count) {
+    float *x = random_floats(count);
+    for (int64_t i = 0; i < count; i++) {
+        switch (i % 4) {
+        case 0: x[i] = ldexpf(x[i], (int)random_below(277) - 149); break;
+        case 1: x[i] *= 110; break;
+        case 2: x[i] *= 7; break;
+        default: x[i] *= 1.5F; break;
+        }
+    }
+    memcpy(x, specials, sizeof specials);
+    return x;
+}
+
+static void unary_is_accurate_over_all_floats(const sl_kernels *kernels) {
+    const int64_t count = 20000;
+    for (sl_function function = SL_BINARY_COUNT; function < SL_FUNCTION_COUNT; function++) {
+        begin_case("function %d", function);
+        const float *x = wide_floats(count);
+        float *y = blank_floats(count);
+        kernels->unary(function, y, x, count, ALPHA, BETA);
+        expect_unary(function, y, x, count);
+    }
+}
+
+static void clamp_with_crossed_bounds_gives_the_upper(const sl_kernels *kernels) {
+    float *x = random_floats(19);
+    kernels->unary(SL_CLAMP, x, x, 19, 0.5F, -0.5F);
+    for (int64_t i = 0; i < 19; i++) {
+        expect_near(x[i], -0.5, 0, i);
+    }
+}
+
+static void unary_gives_the_same_bits_split_and_in_place(const sl_kernels *kernels) {
+    const int64_t count = 83;
+    for (sl_function function = SL_BINARY_COUNT; function < SL_FUNCTION_COUNT; function++) {
+        for (int64_t cut = 0; cut <= count; cut++) {
+            begin_case("function %d cut at %d", function, (int)cut);
+            float *x = wide_floats(count);
+            float *whole = blank_floats(count);
+            kernels->unary(function, whole, x, count, ALPHA, BETA);
+            kernels->unary(function, x, x, cut, ALPHA, BETA);
+            kernels->unary(function, x + cut, x + cut, count - cut, ALPHA, BETA);
+            expect_same_bits(x, whole, count);
+        }
+    }
+}
+
+static float binary_reference(sl_function function, double a, double b) {
+    switch (function) {
+    case SL_ADD: return (float)(a + b);
+    case SL_SUBTRACT: return (float)(a - b);
+    case SL_MULTIPLY: return (float)(a * b);
+    case SL_DIVIDE: return (float)(a / b);
+    case SL_MINIMUM: return isnan(a) || isnan(b) ? NAN : (float)fmin(a, b);
+    case SL_MAXIMUM: return isnan(a) || isnan(b) ? NAN : (float)fmax(a, b);
+    case SL_PRELU: return (float)(a < 0 ? a * b : a);
+    default: return UNTOUCHED;
+    }
+}
+
+static void check_binary(const sl_kernels *kernels, sl_function function, const float *a,
+                         int64_t a_step, const float *b, int64_t b_step, int64_t count) {
+    float *y = blank_floats(count);
+    kernels->binary(function, y, a, a_step, b, b_step, count);
+    for (int64_t i = 0; i < count; i++) {
+        expect_near(y[i], binary_reference(function, a[i * a_step], b[i * b_step]), 0, i);
+    }
+    if (a_step || b_step) {
+        float *shared = copy_floats(a_step ? a : b, count);
+        kernels->binary(function, shared, a_step ? shared : a, a_step, a_step ? b : shared, b_step,
+                        count);
+        expect_same_bits(shared, y, count);
+    }
+}
+
+static void binary_is_exact_for_any_count_and_steps(const sl_kernels *kernels) {
+    for (sl_function function = 0; function < SL_BINARY_COUNT; function++) {
+        for (int64_t count = 0; count < 50; count++) {
+            for (int64_t steps = 0; steps < 4; steps++) {
+                begin_case("function %d, count %d, steps %d", function, (int)count, (int)steps);
+                const float *a = random_floats(steps % 2 ? count : sl_min(count, 1));
+                const float *b = random_floats(steps / 2 ? count : sl_min(count, 1));
+                check_binary(kernels, function, a, steps % 2, b, steps / 2, count);
+            }
+        }
+    }
+}
+
+static void binary_is_right_for_every_pair_of_special_values(const sl_kernels *kernels) {
+    for (sl_function function = 0; function < SL_BINARY_COUNT; function++) {
+        for (size_t i = 0; i < SL_COUNT_OF(specials); i++) {
+            begin_case("function %d of %g", function, specials[i]);
+            check_binary(kernels, function, specials + i, 0, specials, 1, SL_COUNT_OF(specials));
+        }
+    }
+}
+
+const kernel_check elementwise_checks[] = {
+    KERNEL_CHECK(unary_is_accurate_over_all_floats),
+    KERNEL_CHECK(clamp_with_crossed_bounds_gives_the_upper),
+    KERNEL_CHECK(unary_gives_the_same_bits_split_and_in_place),
+    KERNEL_CHECK(binary_is_exact_for_any_count_and_steps),
+    KERNEL_CHECK(binary_is_right_for_every_pair_of_special_values),
+    {0},
+};

@@ -1,0 +1,225 @@
+/* Checks of gemm, pack and transpose. */
+#include "kernels/harness.h"
+
+static int64_t *random_offsets(int64_t count, int64_t limit) {
+    int64_t *offsets = blank_offsets(count);
+    for (int64_t i = 0; i < count; i++) {
+        offsets[i] = i == 0 ? limit - 1 : random_below(limit);
+    }
+    return offsets;
+}
+
+/* With more than one tap, rows and taps lie at random offsets. */
+static sl_gemm random_gemm(const sl_kernels *kernels, int64_t rows, int64_t columns, int64_t taps,
+                           int64_t depth, int64_t finish) {
+    begin_case("gemm of %d rows, %d columns, %d taps of %d, finish %d", (int)rows, (int)columns,
+               (int)taps, (int)depth, (int)finish);
+    sl_gemm gemm = {.rows = rows,
+                    .columns = columns,
+                    .tap_count = taps,
+                    .tap_depth = depth,
+                    .a_stride = depth + random_below(3),
+                    .c_stride = columns + random_below(3)};
+    if (taps == 1) {
+        gemm.a = random_floats(matrix_span(rows, depth, gemm.a_stride));
+    } else {
+        gemm.row_offsets = random_offsets(rows, 101);
+        gemm.tap_offsets = random_offsets(taps, 51);
+        gemm.a = random_floats(150 + depth);
+    }
+    int64_t width = kernels->panel_width;
+    gemm.panels = random_floats(sl_divide_up(columns, width) * width * taps * depth);
+    gemm.c = blank_floats(matrix_span(rows, columns, gemm.c_stride));
+    gemm.finish = random_finish(finish, rows, columns, columns + random_below(3));
+    return gemm;
+}
+
+static void expect_element(const sl_gemm *gemm, int64_t width, int64_t row, int64_t column) {
+    int64_t depth = gemm->tap_count * gemm->tap_depth;
+    int64_t start = gemm->row_offsets ? gemm->row_offsets[row] : row * gemm->a_stride;
+    int64_t top = column / width * width * depth + column % width;
+    double sum = 0;
+    double rounded = 2; /* the sizes of everything that the kernel rounds */
+    for (int64_t k = 0; k < depth; k++) {
+        int64_t tap = gemm->tap_offsets ? gemm->tap_offsets[k / gemm->tap_depth] : 0;
+        double term =
+            (double)gemm->a[start + tap + k % gemm->tap_depth] * gemm->panels[top + k * width];
+        sum += term;
+        rounded += fabs(sum) + fabs(term);
+    }
+    int64_t index = row * gemm->c_stride + column;
+    expect_near(gemm->c[index], apply_finish(&gemm->finish, sum, row, column),
+                2 * FLT_EPSILON * rounded, index);
+}
+
+static void run_and_compare(const sl_kernels *kernels, sl_gemm gemm) {
+    kernels->gemm(&gemm);
+    for (int64_t i = 0; i < matrix_span(gemm.rows, gemm.columns, gemm.c_stride); i++) {
+        if (i % gemm.c_stride < gemm.columns) {
+            expect_element(&gemm, kernels->panel_width, i / gemm.c_stride, i % gemm.c_stride);
+        } else {
+            expect_near(gemm.c[i], UNTOUCHED, 0, i);
+        }
+    }
+}
+
+static void gemm_is_right_for_every_tile_shape(const sl_kernels *kernels) {
+    for (int64_t rows = 0; rows <= 17; rows++) {
+        for (int64_t columns = 0; columns <= kernels->panel_width + 2; columns++) {
+            run_and_compare(kernels, random_gemm(kernels, rows, columns, 1, 5 + random_below(5),
+                                                 random_below(8)));
+        }
+    }
+}
+
+static void gemm_is_right_for_any_taps_and_depth(const sl_kernels *kernels) {
+    static const int64_t depths[] = {0, 1, 2, 3, 4, 8, 9, 21, 67};
+    for (int64_t taps = 0; taps <= 3; taps++) {
+        for (size_t i = 0; i < SL_COUNT_OF(depths); i++) {
+            int64_t columns = 2 * kernels->panel_width + 3;
+            run_and_compare(kernels,
+                            random_gemm(kernels, 7, columns, taps, depths[i], random_below(8)));
+        }
+    }
+}
+
+static void gemm_is_right_for_tall_and_deep_matrices(const sl_kernels *kernels) {
+    for (int64_t rows = 239; rows < 500; rows += 61) {
+        run_and_compare(kernels,
+                        random_gemm(kernels, rows, kernels->panel_width + 1, 1 + rows % 2, 5, 7));
+    }
+    run_and_compare(kernels, random_gemm(kernels, 7, kernels->panel_width + 1, 1, 1501, 3));
+}
+
+static void gemm_clamp_keeps_nan(const sl_kernels *kernels) {
+    sl_gemm gemm = random_gemm(kernels, 3, 21, 1, 5, 4);
+    float *bias = random_floats(21);
+    bias[0] = bias[20] = NAN;
+    bias[1] = INFINITY;
+    bias[19] = -INFINITY;
+    gemm.finish.bias = bias;
+    run_and_compare(kernels, gemm);
+}
+
+static void gemm_residual_may_be_the_result(const sl_kernels *kernels) {
+    sl_gemm gemm = random_gemm(kernels, 13, 2 * kernels->panel_width - 3, 2, 300, 1);
+    int64_t span = matrix_span(gemm.rows, gemm.columns, gemm.c_stride);
+    float *in_place = random_floats(span);
+    gemm.c = copy_floats(in_place, span);
+    gemm.finish.residual = in_place;
+    gemm.finish.residual_stride = gemm.c_stride;
+    kernels->gemm(&gemm);
+    const float *expected = gemm.c;
+    gemm.c = in_place;
+    kernels->gemm(&gemm);
+    expect_same_bits(in_place, expected, span);
+}
+
+static void run_part(const sl_kernels *kernels, sl_gemm gemm, int64_t row, int64_t rows,
+                     int64_t column, int64_t columns) {
+    gemm.rows = rows;
+    gemm.columns = columns;
+    gemm.row_offsets += row;
+    gemm.panels += column * gemm.tap_count * gemm.tap_depth;
+    gemm.c += row * gemm.c_stride + column;
+    gemm.finish = move_finish(gemm.finish, row, column);
+    kernels->gemm(&gemm);
+}
+
+static void gemm_gives_the_same_bits_however_it_is_split(const sl_kernels *kernels) {
+    int64_t width = kernels->panel_width;
+    for (int64_t cut = 1; cut < 14; cut++) {
+        sl_gemm gemm = random_gemm(kernels, 14, 2 * width, 3, 7, cut % 8);
+        int64_t span = matrix_span(gemm.rows, gemm.columns, gemm.c_stride);
+        kernels->gemm(&gemm);
+        const float *whole = gemm.c;
+        gemm.c = blank_floats(span);
+        run_part(kernels, gemm, 0, cut, 0, 2 * width);
+        run_part(kernels, gemm, cut, 14 - cut, 0, width);
+        run_part(kernels, gemm, cut, 14 - cut, width, width);
+        run_part(kernels, gemm, 0, 14, 0, 1 + random_below(width - 1));
+        expect_same_bits(gemm.c, whole, span);
+    }
+}
+
+/* The panels have two rows more than are packed, which must be left alone. */
+static void check_pack(const sl_kernels *kernels, int64_t rows, int64_t columns, int64_t row_stride,
+                       int64_t column_stride) {
+    begin_case("pack of %d by %d with strides %d and %d", (int)rows, (int)columns, (int)row_stride,
+               (int)column_stride);
+    int64_t width = kernels->panel_width;
+    int64_t down = (rows - 1) * row_stride;
+    int64_t across = (columns - 1) * column_stride;
+    int64_t before = -sl_min(down, 0) - sl_min(across, 0);
+    const float *from = random_floats(before + sl_max(down, 0) + sl_max(across, 0) + 1) + before;
+    int64_t stride = (rows + 2) * width;
+    int64_t span = matrix_span(sl_divide_up(columns, width), rows * width, stride);
+    float *panels = blank_floats(span);
+    kernels->pack(&(sl_pack){rows, columns, from, row_stride, column_stride, panels, stride});
+    for (int64_t i = 0; i < span; i++) {
+        int64_t row = i % stride / width;
+        int64_t column = i / stride * width + i % width;
+        float expected = UNTOUCHED;
+        if (row < rows) {
+            expected = column < columns ? from[row * row_stride + column * column_stride] : 0;
+        }
+        expect_near(panels[i], expected, 0, i);
+    }
+}
+
+static void pack_takes_any_strides_and_pads_with_zeros(const sl_kernels *kernels) {
+    static const int64_t sizes[] = {1, 3, 4, 8, 15, 16, 23, 64, 67, 147};
+    for (size_t i = 0; i < SL_COUNT_OF(sizes); i++) {
+        for (size_t j = 0; j < SL_COUNT_OF(sizes); j++) {
+            int64_t rows = sizes[i];
+            int64_t columns = sizes[j];
+            check_pack(kernels, rows, columns, columns + random_below(2), 1);
+            check_pack(kernels, rows, columns, 1, rows + random_below(2));
+            check_pack(kernels, rows, columns, 3, 3 * rows);
+            check_pack(kernels, rows, columns, random_below(5) - 2, random_below(5) - 2);
+        }
+    }
+}
+
+static void check_transpose(const sl_kernels *kernels, int64_t rows, int64_t columns, int64_t gap) {
+    begin_case("transpose of %d by %d with gaps of %d", (int)rows, (int)columns, (int)gap);
+    int64_t from_span = matrix_span(rows, columns, columns + gap);
+    float *from = blank_floats(from_span);
+    for (int64_t i = 0; i < from_span; i++) {
+        uint32_t signalling_nan = 0x7F800001U + (uint32_t)i; /* which arithmetic would change */
+        memcpy(from + i, &signalling_nan, sizeof(float));
+    }
+    int64_t to_span = matrix_span(columns, rows, rows + gap);
+    float *to = blank_floats(to_span);
+    float *expected = blank_floats(to_span);
+    for (int64_t row = 0; row < rows; row++) {
+        for (int64_t column = 0; column < columns; column++) {
+            memcpy(expected + column * (rows + gap) + row, from + row * (columns + gap) + column,
+                   sizeof(float));
+        }
+    }
+    kernels->transpose(to, rows + gap, from, columns + gap, rows, columns);
+    expect_same_bits(to, expected, to_span);
+}
+
+static void transpose_moves_any_bits(const sl_kernels *kernels) {
+    static const int64_t sizes[] = {0, 1, 2, 3, 4, 5, 8, 15, 16, 17, 38, 64, 131};
+    for (size_t i = 0; i < SL_COUNT_OF(sizes); i++) {
+        for (size_t j = 0; j < SL_COUNT_OF(sizes); j++) {
+            check_transpose(kernels, sizes[i], sizes[j], 0);
+            check_transpose(kernels, sizes[i], sizes[j], 3);
+        }
+    }
+}
+
+const kernel_check matrix_checks[] = {
+    KERNEL_CHECK(gemm_is_right_for_every_tile_shape),
+    KERNEL_CHECK(gemm_is_right_for_any_taps_and_depth),
+    KERNEL_CHECK(gemm_is_right_for_tall_and_deep_matrices),
+    KERNEL_CHECK(gemm_clamp_keeps_nan),
+    KERNEL_CHECK(gemm_residual_may_be_the_result),
+    KERNEL_CHECK(gemm_gives_the_same_bits_however_it_is_split),
+    KERNEL_CHECK(pack_takes_any_strides_and_pads_with_zeros),
+    KERNEL_CHECK(transpose_moves_any_bits),
+    {0},
+};

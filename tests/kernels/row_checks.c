@@ -1,0 +1,153 @@
+/* Checks of sum, softmax and normalisation. */
+#include "kernels/harness.h"
+
+enum {
+    SHORT_COUNTS = 70
+};
+
+/* Every short length, then a few long ones. */
+static int64_t next_count(int64_t count) {
+    return count < SHORT_COUNTS ? count + 1 : count * 3 + 1;
+}
+
+static void sum_is_exact_for_integers(const sl_kernels *kernels) {
+    for (int64_t count = 0; count < 20000; count = next_count(count)) {
+        begin_case("sum of %d", (int)count);
+        float *x = blank_floats(count);
+        double expected = 0;
+        for (int64_t i = 0; i < count; i++) {
+            x[i] = (float)(1 + random_below(500));
+            expected += x[i];
+        }
+        expect_near(kernels->sum(x, count), expected, 0, 0);
+    }
+}
+
+static void sum_of_a_long_row_does_not_drift(const sl_kernels *kernels) {
+    const int64_t count = 250001;
+    float *x = blank_floats(count);
+    for (int64_t i = 0; i < count; i++) {
+        x[i] = 0.1F;
+    }
+    double expected = (double)count * 0.1F;
+    expect_near(kernels->sum(x, count), expected, 8 * FLT_EPSILON * expected, 0);
+}
+
+static void check_softmax(const sl_kernels *kernels, const float *x, int64_t count, float scale,
+                          const float *mask) {
+    float *logits = blank_floats(count);
+    float largest = -INFINITY;
+    for (int64_t i = 0; i < count; i++) {
+        logits[i] = x[i] * scale + (mask ? mask[i] : 0);
+        largest = fmaxf(largest, logits[i]);
+    }
+    double total = 0;
+    for (int64_t i = 0; i < count; i++) {
+        logits[i] -= largest;
+        total += exp((double)logits[i]);
+    }
+    float *y = blank_floats(count);
+    expect_true(kernels->softmax(y, x, count, scale, mask), "the row has a term");
+    for (int64_t i = 0; i < count; i++) {
+        double expected = exp((double)logits[i]) / total;
+        expect_near(y[i], expected, 8 * unit_in_last_place(expected), i);
+    }
+    float *in_place = copy_floats(x, count);
+    kernels->softmax(in_place, in_place, count, scale, mask);
+    expect_same_bits(in_place, y, count);
+}
+
+static void softmax_is_right_for_any_length_scale_and_mask(const sl_kernels *kernels) {
+    static const float hidden[] = {-INFINITY, -FLT_MAX, -10000};
+    for (int64_t count = 1; count < 20000; count = next_count(count)) {
+        begin_case("softmax of %d", (int)count);
+        const float *x = random_floats(count);
+        float *mask = random_floats(count);
+        for (int64_t i = 0; i < count; i++) {
+            /* So far below zero that a lane of padding would win the maximum. */
+            mask[i] = i % 3 == 1 ? hidden[random_below(3)] : mask[i] - 500;
+        }
+        check_softmax(kernels, x, count, 1, NULL);
+        check_softmax(kernels, x, count, -300, NULL);
+        check_softmax(kernels, x, count, 2.7F, mask);
+    }
+}
+
+static void softmax_tells_a_hidden_row_from_a_broken_one(const sl_kernels *kernels) {
+    static const struct {
+        float most, one;
+        bool has_term;
+    } rows[] = {
+        {-INFINITY, -INFINITY, false}, {-INFINITY, NAN, true}, {1, NAN, true}, {1, INFINITY, true}};
+    for (size_t r = 0; r < SL_COUNT_OF(rows); r++) {
+        for (int64_t count = 1; count < 1000; count = next_count(count)) {
+            begin_case("softmax of %d times %g and one %g", (int)count, rows[r].most, rows[r].one);
+            float *x = blank_floats(count);
+            for (int64_t i = 0; i < count; i++) {
+                x[i] = rows[r].most;
+            }
+            x[random_below(count)] = rows[r].one;
+            expect_true(kernels->softmax(x, x, count, 1, NULL) == rows[r].has_term,
+                        "false means that every term is -infinity");
+            for (int64_t i = 0; i < count; i++) {
+                expect_near(x[i], NAN, 0, i);
+            }
+        }
+    }
+}
+
+/* `size` bounds the elements, and with them the error of the mean. */
+static void expect_normalized(const sl_normalize *row, double size) {
+    double mean = 0;
+    for (int64_t i = 0; row->centred && i < row->count; i++) {
+        mean += row->x[i] / (double)row->count;
+    }
+    double variance = 0;
+    for (int64_t i = 0; i < row->count; i++) {
+        variance += (row->x[i] - mean) * (row->x[i] - mean) / (double)row->count;
+    }
+    double inverse = 1 / sqrt(variance + row->epsilon);
+    expect_near(row->mean, mean, 2 * FLT_EPSILON * size, -1);
+    expect_near(row->inverse_deviation, inverse, 8 * FLT_EPSILON * inverse, -2);
+    for (int64_t i = 0; i < row->count; i++) {
+        double expected = (row->x[i] - mean) * inverse * (row->scale ? row->scale[i] : 1) +
+                          (row->bias ? row->bias[i] : 0);
+        expect_near(row->y[i], expected, 8 * FLT_EPSILON * (size * inverse + 1), i);
+    }
+}
+
+/* An offset of 100 would ruin a variance taken in one pass. */
+static void normalize_is_right_with_any_parts_and_far_from_zero(const sl_kernels *kernels) {
+    for (int64_t count = 1; count < 6000; count = next_count(count)) {
+        for (int parts = 0; parts < 16; parts++) {
+            begin_case("normalize of %d with parts %d", (int)count, parts);
+            float offset = parts & 8 ? 100 : 0;
+            float *x = random_floats(count);
+            for (int64_t i = 0; i < count; i++) {
+                x[i] += offset;
+            }
+            sl_normalize row = {.count = count,
+                                .x = x,
+                                .scale = parts & 1 ? random_floats(count) : NULL,
+                                .bias = parts & 2 ? random_floats(count) : NULL,
+                                .epsilon = 0.01F,
+                                .centred = (parts & 4) != 0,
+                                .y = blank_floats(count)};
+            kernels->normalize(&row);
+            expect_normalized(&row, offset + 1);
+            const float *apart = row.y;
+            row.y = x;
+            kernels->normalize(&row);
+            expect_same_bits(x, apart, count);
+        }
+    }
+}
+
+const kernel_check row_checks[] = {
+    KERNEL_CHECK(sum_is_exact_for_integers),
+    KERNEL_CHECK(sum_of_a_long_row_does_not_drift),
+    KERNEL_CHECK(softmax_is_right_for_any_length_scale_and_mask),
+    KERNEL_CHECK(softmax_tells_a_hidden_row_from_a_broken_one),
+    KERNEL_CHECK(normalize_is_right_with_any_parts_and_far_from_zero),
+    {0},
+};
