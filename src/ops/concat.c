@@ -226,7 +226,7 @@ typedef struct pad_box {
 } pad_box;
 
 /* Cuts a box into stretches along `axis` and those after it. Recurses once for each axis. */
-static void pad_from(const sl_job *job, const pad_box *box, int axis) { // NOLINT(misc-no-recursion)
+static void pad_from(const sl_job *job, const pad_box *box, int axis) {
     const sl_call *call = job->call;
     const pad_state *state = call->state;
     const sl_tensor *y = call->outputs[0];

@@ -2,6 +2,7 @@
 #include "ops/operands.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "ops/support.h"
 
@@ -75,10 +76,11 @@ sl_status sl_int_list_read(const sl_call *call, sl_ints attribute, size_t input,
                        "a list of %zu integers is too long; tensors have at most %d dimensions",
                        count, SL_MAX_RANK);
     }
-    for (; list->given && (size_t)list->count < count; list->count++) {
-        list->items[list->count] =
-            tensor ? sl_element_as_int(call->known[input], tensor->dtype, list->count)
-                   : attribute.items[list->count];
+    list->count = (int)count;
+    if (tensor) {
+        sl_convert(list->items, SL_INT64, 1, call->known[input], tensor->dtype, 1, count);
+    } else if (attribute.items) {
+        memcpy(list->items, attribute.items, count * sizeof list->items[0]);
     }
     return SL_OK;
 }
