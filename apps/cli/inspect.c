@@ -21,10 +21,6 @@ static const char *kind_name(sl_kind kind) {
     }
 }
 
-static bool in_default_domain(const sl_operator_use *use) {
-    return strcmp(use->domain, "ai.onnx") == 0;
-}
-
 static size_t count_unsupported(const sl_model_info *info) {
     size_t count = 0;
     for (size_t i = 0; i < info->operator_count; i++) {
@@ -131,19 +127,45 @@ static void json_ports(json *writer, const char *key, const sl_port *ports, size
     json_close(writer, ']');
 }
 
-static outcome json_operators(json *writer, const sl_model_info *info) {
-    json_open(writer, "operators", '{');
-    for (size_t i = 0; i < info->operator_count; i++) {
-        const sl_operator_use *use = &info->operators[i];
+static int compare_uses(const void *a, const void *b) {
+    const sl_operator_use *first = a;
+    const sl_operator_use *second = b;
+    int order = strcmp(first->domain, second->domain);
+    return order ? order : strcmp(first->name, second->name);
+}
+
+/* An operator used at two opsets has two entries, but must be one key. */
+static outcome json_sorted_uses(json *writer, sl_operator_use *uses, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (i + 1 < count && compare_uses(&uses[i], &uses[i + 1]) == 0) {
+            uses[i + 1].count += uses[i].count;
+            continue;
+        }
         char *qualified = NULL;
-        if (!in_default_domain(use) && asprintf(&qualified, "%s.%s", use->domain, use->name) < 0) {
+        if (strcmp(uses[i].domain, "ai.onnx") != 0 &&
+            asprintf(&qualified, "%s.%s", uses[i].domain, uses[i].name) < 0) {
             return FAIL_OUT_OF_MEMORY();
         }
-        json_unsigned(writer, qualified ? qualified : use->name, use->count);
+        json_unsigned(writer, qualified ? qualified : uses[i].name, uses[i].count);
         free(qualified);
     }
-    json_close(writer, '}');
     return OUTCOME_DONE;
+}
+
+static outcome json_operators(json *writer, const sl_model_info *info) {
+    sl_operator_use *uses = calloc(info->operator_count + 1, sizeof *uses);
+    if (!uses) {
+        return FAIL_OUT_OF_MEMORY();
+    }
+    for (size_t i = 0; i < info->operator_count; i++) {
+        uses[i] = info->operators[i];
+    }
+    qsort(uses, info->operator_count, sizeof *uses, compare_uses);
+    json_open(writer, "operators", '{');
+    outcome result = json_sorted_uses(writer, uses, info->operator_count);
+    json_close(writer, '}');
+    free(uses);
+    return result;
 }
 
 static void json_unsupported(json *writer, const sl_model_info *info) {

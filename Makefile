@@ -1,0 +1,61 @@
+# A front for CMake. Each target first installs what it needs and the machine lacks.
+
+VENV ?= .venv
+BUILD ?= build
+CMAKE_FLAGS ?=
+# Passed on to the script behind `make bench` or `make verify`, and to pytest by `make test`.
+ARGS ?=
+
+export VENV
+PYTHON := $(abspath $(VENV))/bin/python
+CONFIGURE := cmake -S . -B "$(BUILD)" -G Ninja --log-level=WARNING -DSLUICE_PYTHON=ON \
+	-DPython_EXECUTABLE="$(PYTHON)" $(CMAKE_FLAGS)
+WITH_TESTS := -DSLUICE_TESTS=ON $(if $(filter x86_64,$(shell uname -m)),-DSLUICE_TEST_NEON=ON)
+SLUICE := $(abspath $(BUILD))/sluice
+IN_BUILD := PYTHONPATH="$(abspath $(BUILD))/python" SLUICE_EXECUTABLE="$(SLUICE)"
+
+.PHONY: all test sanitize demo bench verify lint format clean
+.NOTPARALLEL:
+
+all:
+	@scripts/setup build
+	$(CONFIGURE)
+	cmake --build "$(BUILD)" --target sluice sluice_shared sluice_python
+
+test:
+	@scripts/setup test
+	$(CONFIGURE) $(WITH_TESTS)
+	cmake --build "$(BUILD)"
+	cd "$(BUILD)" && ctest --output-on-failure --parallel 2
+	$(IN_BUILD) "$(PYTHON)" -m pytest -q $(ARGS)
+
+sanitize:
+	@scripts/setup test
+	scripts/sanitize address "$(BUILD)-address" $(CMAKE_FLAGS)
+	scripts/sanitize thread "$(BUILD)-thread" $(CMAKE_FLAGS)
+
+demo: all
+	@scripts/setup demo
+	$(IN_BUILD) "$(PYTHON)" examples/demo.py
+
+bench: all
+	@scripts/setup bench
+	"$(PYTHON)" bench/models.py
+	$(IN_BUILD) "$(PYTHON)" bench/compare.py --sluice "$(SLUICE)" $(ARGS)
+
+verify: all
+	@scripts/setup bench
+	"$(PYTHON)" bench/models.py
+	$(IN_BUILD) "$(PYTHON)" bench/verify.py $(ARGS)
+
+lint:
+	@scripts/setup lint
+	$(CONFIGURE) $(WITH_TESTS)
+	"$(PYTHON)" scripts/lint.py --build "$(BUILD)"
+
+format:
+	@scripts/setup format
+	"$(PYTHON)" scripts/lint.py --format
+
+clean:
+	rm -rf "$(BUILD)" "$(BUILD)-address" "$(BUILD)-thread"

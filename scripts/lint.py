@@ -1,0 +1,78 @@
+"""Runs every linter, or with --format rewrites the files that the formatters would change."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TOOLS = Path(sys.executable).parent  # the pinned versions, not those on PATH
+C_FOLDERS = ("apps", "examples", "include", "python", "src", "tests")
+TIDY_JOBS = 2
+
+
+def c_files() -> list[Path]:
+    return sorted(path for folder in C_FOLDERS for path in (ROOT / folder).rglob("*.[ch]"))
+
+
+def run(tool: str, *arguments: str | Path) -> bool:
+    print(tool, flush=True)
+    return subprocess.run([TOOLS / tool, *arguments], cwd=ROOT, check=False).returncode == 0
+
+
+def one_command_each(build: Path) -> list[dict[str, str]]:
+    """Kernels are compiled once for each instruction set; this keeps AVX2, or else the first."""
+    chosen: dict[str, dict[str, str]] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        if entry["file"] not in chosen or "-DSL_ISA_AVX2" in entry["command"].split():
+            chosen[entry["file"]] = entry
+    return list(chosen.values())
+
+
+def tidy_file(database: str, source: Path) -> bool:
+    # gcc may have written the commands, with warnings that clang does not know.
+    options = ["--quiet", "-p", database, "--extra-arg=-Wno-unknown-warning-option"]
+    result = subprocess.run(
+        [TOOLS / "clang-tidy", *options, source], capture_output=True, text=True, check=False
+    )
+    if result.returncode:
+        print(result.stdout + result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def tidy(build: Path) -> bool:
+    print("clang-tidy", flush=True)
+    sources = [path for path in c_files() if path.suffix == ".c"]
+    with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(TIDY_JOBS) as pool:
+        Path(database, "compile_commands.json").write_text(json.dumps(one_command_each(build)))
+        passed = list(pool.map(lambda source: tidy_file(database, source), sources))
+    return all(passed)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=ROOT / "build", help="configured with tests")
+    parser.add_argument("--format", action="store_true", help="rewrite files in place")
+    options = parser.parse_args()
+    if options.format:
+        passed = [
+            run("clang-format", "-i", *c_files()),
+            run("ruff", "check", "--quiet", "--select=I", "--fix"),
+            run("ruff", "format"),
+        ]
+    else:
+        passed = [
+            run("clang-format", "--dry-run", "--Werror", *c_files()),
+            run("ruff", "check"),
+            run("ruff", "format", "--check"),
+            run("mypy"),
+            tidy(options.build),
+        ]
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
