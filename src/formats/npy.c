@@ -164,7 +164,7 @@ static sl_status read_header(const sl_file *file, header *found) {
     size_t kept = sl_size_min(length, LONGEST_HEADER);
     SL_TRY(sl_file_read(file, LENGTH_AT + width, text, kept));
     text[kept] = '\0';
-    *found = (header){.data_at = LENGTH_AT + width + length};
+    found->data_at = LENGTH_AT + width + length;
     return parse_dictionary(text, found);
 }
 
@@ -207,7 +207,7 @@ static void swap_bytes(sl_value *value) {
 }
 
 sl_status sl_npy_read(const sl_file *file, sl_value **value) {
-    header found;
+    header found = {0};
     SL_TRY(read_header(file, &found));
     size_t bytes = sl_tensor_bytes(&found.tensor);
     if (found.data_at + bytes > file->stamp.size) {
