@@ -15,6 +15,12 @@ endfunction()
 # A variant that is part of the library.
 macro(sluice_add_kernels name)
     sluice_kernel_library(${name} ${ARGN})
+    if(SLUICE_SANITIZE)
+        # On unrolled tiles these make compiling and running several times slower. AddressSanitizer
+        # still sees every access, and the tests' emulated variant keeps all the checks.
+        target_compile_options(kernels_${name} PRIVATE -g1 -fno-sanitize-address-use-after-scope
+                               -fno-sanitize=alignment,null,object-size,pointer-overflow)
+    endif()
     list(APPEND SLUICE_KERNEL_VARIANTS ${name})
     list(APPEND SLUICE_KERNEL_OBJECTS $<TARGET_OBJECTS:kernels_${name}>)
 endmacro()

@@ -7,9 +7,11 @@ add_executable(test_kernels_select test_select.c)
 target_link_libraries(test_kernels_select PRIVATE test_support)
 add_test(NAME kernels_select COMMAND test_kernels_select)
 
-# Sixteen lanes without the registers for them take minutes to optimise fully.
+# Sixteen lanes without the registers for them take minutes to optimise fully. Without inlining,
+# gcc cannot see that the unfilled part of a batch is never read.
 find_path(SIMDE_INCLUDE_DIR simde/x86/avx512.h REQUIRED)
-sluice_kernel_library(emulated_avx512 AVX512 -O1 -Wno-psabi)
+sluice_kernel_library(emulated_avx512 AVX512 -O1 -Wno-psabi
+                      $<$<C_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_include_directories(kernels_emulated_avx512 PRIVATE .)
 target_include_directories(kernels_emulated_avx512 SYSTEM PRIVATE ${SIMDE_INCLUDE_DIR})
 target_compile_definitions(kernels_emulated_avx512 PRIVATE SL_INTRINSICS_HEADER="emulated_avx512.h")
