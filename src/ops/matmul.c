@@ -1,4 +1,6 @@
 /* MatMul and Gemm. */
+#include <string.h>
+
 #include "base/walk.h"
 #include "ops/product.h"
 #include "ops/support.h"
@@ -69,23 +71,39 @@ static sl_status gemm_parse(sl_attributes *attributes, void *params) {
     return SL_OK;
 }
 
+/* Swaps the last two axes, if there are two. */
+static sl_tensor transposed_if(bool transposes, const sl_tensor *tensor) {
+    sl_tensor view = *tensor;
+    int last = tensor->rank - 1;
+    for (int i = 0; transposes && last > 0 && i < 2; i++) {
+        view.dims[last - i] = tensor->dims[last - 1 + i];
+        view.strides[last - i] = tensor->strides[last - 1 + i];
+    }
+    return view;
+}
+
+static bool transposes_a(const sl_call *call) {
+    const gemm_params *params = call->params;
+    return params->transposes_a && call->inputs[0]->rank > 1;
+}
+
 static sl_status gemm_infer(sl_call *call) {
     const gemm_params *params = call->params;
     matmul_state *state = call->state;
-    const sl_tensor *a = call->inputs[0];
-    const sl_tensor *b = call->inputs[1];
+    sl_tensor a = transposed_if(params->transposes_a, call->inputs[0]);
+    sl_tensor b = transposed_if(params->transposes_b, call->inputs[1]);
     const sl_tensor *c = sl_input_of(call, 2);
     SL_TRY(sl_require_float32(call));
-    if (a->rank != 2 || b->rank != 2 ||
-        a->dims[!params->transposes_a] != b->dims[params->transposes_b]) {
+    bool ranks_fit = b.rank == 2 && (call->opset < 29 ? a.rank == 2 : a.rank > 0);
+    if (!ranks_fit || a.dims[a.rank - 1] != b.dims[0]) {
         return mismatch(call);
     }
-    state->depth = b->dims[params->transposes_b];
-    state->columns = b->dims[!params->transposes_b];
-    state->column_axis = 1;
+    state->depth = b.dims[0];
+    state->columns = b.dims[1];
+    state->column_axis = a.rank - 1;
     sl_tensor *y = call->outputs[0];
-    *y = (sl_tensor){
-        .dtype = SL_FLOAT32, .rank = 2, .dims = {a->dims[params->transposes_a], state->columns}};
+    *y = a;
+    y->dims[state->column_axis] = state->columns;
     if (c && !sl_tensor_broadcasts_to(c, y)) {
         return sl_fail(SL_CODE_ARGUMENT, "C is %s, which cannot be broadcast to %s",
                        sl_tensor_text(c).text, sl_tensor_text(y).text);
@@ -99,9 +117,8 @@ static sl_layout matmul_layout(const sl_call *call, size_t input) {
 }
 
 static sl_layout gemm_layout(const sl_call *call, size_t input) {
-    const gemm_params *params = call->params;
     if (input == 0) { /* `run` transposes each tile's rows into scratch */
-        return params->transposes_a ? SL_LAYOUT_ANY : SL_LAYOUT_ROWS;
+        return transposes_a(call) ? SL_LAYOUT_ANY : SL_LAYOUT_ROWS;
     }
     return input == 1 ? SL_LAYOUT_PANELS : SL_LAYOUT_DENSE;
 }
@@ -117,18 +134,10 @@ static void matmul_packing(const sl_call *call, size_t input, sl_packing *packin
     *packing = (sl_packing){view, view.rank - 2, one_batch ? state->column_axis : -1};
 }
 
-static sl_tensor transposed_if(bool transposes, const sl_tensor *matrix) {
-    sl_tensor view = *matrix;
-    for (int axis = 0; transposes && axis < 2; axis++) {
-        view.dims[axis] = matrix->dims[1 - axis];
-        view.strides[axis] = matrix->strides[1 - axis];
-    }
-    return view;
-}
-
 static void gemm_packing(const sl_call *call, size_t input, sl_packing *packing) {
     const gemm_params *params = call->params;
-    *packing = (sl_packing){transposed_if(params->transposes_b, call->inputs[input]), 0, 1};
+    *packing = (sl_packing){.view = transposed_if(params->transposes_b, call->inputs[input]),
+                            .output_axis = call->outputs[0]->rank - 1};
 }
 
 /* Leaves the depth out of the operands, and lines up what remains with the output's axes. */
@@ -201,9 +210,6 @@ static sl_status gemm_prepare(sl_call *call, sl_work *work) {
     const gemm_params *params = call->params;
     matmul_state *state = call->state;
     sl_tensor a = transposed_if(params->transposes_a, call->inputs[0]);
-    if (params->transposes_a) { /* as it will lie in scratch */
-        sl_tensor_set_dense(&a);
-    }
     state->alpha = params->alpha;
     align_operands(call, &a);
     take_fused_bias(call);
@@ -212,7 +218,7 @@ static sl_status gemm_prepare(sl_call *call, sl_work *work) {
         state->addend = 2;
         state->addend_view = *call->inputs[2];
     }
-    cut_product(call, work, params->transposes_a);
+    cut_product(call, work, transposes_a(call));
     return SL_OK;
 }
 
@@ -245,10 +251,13 @@ static void matmul_footprint(const sl_call *call, size_t input, const sl_region 
 static void gemm_footprint(const sl_call *call, size_t input, const sl_region *region,
                            sl_region *needed) {
     const gemm_params *params = call->params;
+    int last = call->outputs[0]->rank - 1;
     if (input == 0) {
-        narrow(needed, params->transposes_a, region, 0);
+        for (int axis = 0; axis < last; axis++) {
+            narrow(needed, axis == last - 1 && params->transposes_a ? last : axis, region, axis);
+        }
     } else if (input == 1) {
-        narrow(needed, !params->transposes_b, region, 1);
+        narrow(needed, !params->transposes_b, region, last);
     } else if (!sl_footprint_fused(call, input, region, needed)) {
         sl_footprint_pointwise(call, input, region, needed);
     }
@@ -283,8 +292,9 @@ static void multiply_staged(const sl_job *job, const sl_gemm *gemm, float *sums,
     }
 }
 
-/* `a` holds A from element `a_first` on. */
-static void multiply(const sl_job *job, const float *a, int64_t a_first, float *sums) {
+/* `a` holds A, laid out as `a_rows` says, from element `a_first` on. */
+static void multiply(const sl_job *job, const sl_tensor *a_rows, const float *a, int64_t a_first,
+                     float *sums) {
     const sl_call *call = job->call;
     const matmul_state *state = call->state;
     sl_gemm gemm = {.columns = 1, .tap_count = 1, .tap_depth = state->depth};
@@ -297,7 +307,7 @@ static void multiply(const sl_job *job, const float *a, int64_t a_first, float *
     }
     int64_t skipped = (column - job->first_panel * call->kernels->panel_width) * state->depth;
 
-    const sl_tensor *tensors[] = {call->outputs[0], &state->a_rows, &state->b_panels,
+    const sl_tensor *tensors[] = {call->outputs[0], a_rows, &state->b_panels,
                                   state->addend ? &state->addend_view : NULL};
     sl_walk walk;
     for (bool more = sl_walk_begin(&walk, &rows, tensors, 4); more; more = sl_walk_next(&walk)) {
@@ -322,27 +332,31 @@ static void multiply(const sl_job *job, const float *a, int64_t a_first, float *
 }
 
 static sl_status matmul_run(const sl_job *job) {
-    multiply(job, job->inputs[0], 0, job->scratch);
+    const matmul_state *state = job->call->state;
+    multiply(job, &state->a_rows, job->inputs[0], 0, job->scratch);
     return SL_OK;
 }
 
 static sl_status gemm_run(const sl_job *job) {
     const sl_call *call = job->call;
-    const gemm_params *params = call->params;
     const matmul_state *state = call->state;
-    int64_t first = job->region.start[0];
-    if (!params->transposes_a || state->depth == 0) {
+    if (!transposes_a(call) || state->depth == 0) {
         return matmul_run(job);
     }
     sl_tensor from = transposed_if(true, call->inputs[0]);
-    from.dims[0] = job->region.count[0];
+    sl_region part = job->region;
+    part.start[state->column_axis] = 0;
+    memcpy(from.dims, part.count, (size_t)state->column_axis * sizeof from.dims[0]);
     sl_tensor to = from;
     sl_tensor_set_dense(&to);
     sl_region whole = sl_region_whole(&to);
-    float *rows = job->scratch;
-    sl_copy_region(call->kernels, &whole, &to, rows, &from,
-                   (const float *)job->inputs[0] + first * from.strides[0]);
-    multiply(job, rows, first * state->depth, rows + sl_tensor_count(&to));
+    float *copy = job->scratch;
+    sl_copy_region(call->kernels, &whole, &to, copy, &from,
+                   (const float *)job->inputs[0] + sl_region_offset(&part, &from));
+
+    sl_tensor a_rows = state->a_rows;
+    memcpy(a_rows.strides, to.strides, sizeof to.strides);
+    multiply(job, &a_rows, copy, sl_region_offset(&part, &to), copy + sl_tensor_count(&to));
     return SL_OK;
 }
 

@@ -123,13 +123,14 @@ static sl_status measure_heads(sl_call *call) {
     const multihead_params *params = call->params;
     multihead_state *state = call->state;
     int rank = call->inputs[QUERIES]->rank;
+    if (rank < 3 || rank > 4 || call->inputs[KEYS]->rank != rank ||
+        call->inputs[VALUES]->rank != rank) {
+        return mismatch(call, "must all have rank 3 or all have rank 4");
+    }
     sl_tensor views[MASK];
     for (int i = QUERIES; i <= VALUES; i++) {
         const sl_tensor *input = call->inputs[i];
         int64_t heads = i == QUERIES ? params->query_heads : params->key_heads;
-        if (input->rank != rank || (rank != 3 && rank != 4)) {
-            return mismatch(call, "must all have rank 3 or all have rank 4");
-        }
         if (rank == 3 ? heads == 0 || input->dims[2] % heads != 0
                       : heads != 0 && heads != input->dims[1]) {
             return mismatch(call, "do not match \"q_num_heads\" and \"kv_num_heads\"");

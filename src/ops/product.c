@@ -12,7 +12,8 @@ enum {
     UNCUT_ROWS = 168, /* halving fewer would leave too far under AMPLE_ROWS */
     AMPLE_PANELS = 3, /* all but a tile's first are prefetched */
     TILES_PER_THREAD = 8,
-    COPYING_TILES_PER_THREAD = 2
+    COPYING_TILES_PER_THREAD = 2,
+    UNEVEN_TILES_PER_THREAD = 32 /* past this, one tile more or less does not show */
 };
 
 /* About 4 microseconds, as for other operators' tiles. */
@@ -85,7 +86,7 @@ static void split(sl_work *work, int column_axis, bool columns, int64_t tiles) {
 static void even_out(sl_work *work) {
     int64_t threads = work->threads;
     int64_t tiles = tile_count(work);
-    if (threads <= 1 || tiles == 1 || tiles > threads * TILES_PER_THREAD) {
+    if (threads <= 1 || tiles == 1 || tiles > threads * UNEVEN_TILES_PER_THREAD) {
         return;
     }
     for (sl_cut *cut = work->cuts; cut < work->cuts + work->cut_count; cut++) {
