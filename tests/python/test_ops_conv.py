@@ -1,0 +1,107 @@
+"""Conv."""
+
+import numpy as np
+import pytest
+from agreement import by_onnxruntime, check, check_refused, node, randoms
+
+CASES = [
+    # pointwise
+    ((1, 1, 1, 1), (1, 1, 1, 1), {}),
+    ((2, 33, 29, 31), (47, 33, 1, 1), {}),
+    ((1, 130, 7, 7), (301, 130, 1, 1), {}),
+    ((3, 17, 15, 14), (19, 17, 1, 1), {"strides": [2, 3]}),
+    # depthwise
+    ((2, 37, 29, 31), (37, 1, 3, 3), {"group": 37, "pads": [1, 1, 1, 1]}),
+    ((1, 150, 14, 13), (150, 1, 5, 3), {"group": 150, "strides": [2, 2], "pads": [2, 0, 1, 4]}),
+    ((1, 9, 5, 4), (9, 1, 3, 7), {"group": 9, "dilations": [3, 2], "pads": [3, 6, 3, 7]}),
+    ((1, 300, 90), (300, 1, 31), {"group": 300, "pads": [30, 0]}),
+    ((1, 5, 6, 7, 8), (5, 1, 2, 3, 3), {"group": 5, "auto_pad": "SAME_LOWER"}),
+    # general
+    ((1, 3, 65, 67), (21, 3, 7, 7), {"strides": [2, 2], "pads": [3, 3, 3, 3]}),
+    ((2, 3, 64, 48), (70, 3, 16, 16), {"strides": [16, 16]}),
+    ((1, 67, 7, 7), (133, 67, 3, 3), {"pads": [1, 1, 1, 1]}),
+    ((5, 19, 23, 17), (18, 19, 3, 2), {"pads": [0, 2, 1, 0], "dilations": [2, 3]}),
+    ((1, 6, 11, 13), (7, 6, 3, 3), {"pads": [24, 36, 24, 36], "dilations": [24, 36]}),
+    ((1, 6, 31, 33), (7, 6, 2, 2), {"strides": [5, 7], "pads": [1, 0, 2, 3]}),
+    ((1, 6, 9, 9), (7, 6, 1, 1), {"pads": [2, 1, 0, 3], "strides": [2, 1]}),
+    ((2, 12, 17, 19), (15, 4, 3, 3), {"group": 3, "pads": [1, 1, 1, 1]}),
+    ((1, 16, 17, 19), (256, 8, 1, 1), {"group": 2}),
+    ((1, 7, 17, 19), (14, 1, 3, 3), {"group": 7}),
+    ((2, 5, 9001), (6, 5, 9), {"strides": [2], "pads": [4, 1]}),
+    ((2, 4, 7, 9, 11), (18, 4, 3, 2, 3), {"strides": [2, 1, 2], "pads": [1, 0, 1, 1, 1, 0]}),
+    ((1, 4, 12, 13), (5, 4, 4, 3), {"auto_pad": "SAME_UPPER", "strides": [1, 2]}),
+    ((1, 4, 12, 13), (5, 4, 4, 2), {"auto_pad": "SAME_LOWER", "strides": [3, 2]}),
+    ((1, 4, 12, 13), (5, 4, 4, 3), {"auto_pad": "VALID", "kernel_shape": [4, 3]}),
+]
+
+
+@pytest.mark.parametrize(("x", "w", "attributes"), CASES, ids=str)
+def test_conv_matches_onnxruntime(x, w, attributes):
+    check([node("Conv", "x,w,b", **attributes)], randoms(x=x, w=w, b=w[:1]))
+
+
+@pytest.mark.parametrize(("x", "w", "attributes"), CASES, ids=str)
+def test_conv_takes_a_bias_a_residual_and_a_clamp(x, w, attributes):
+    conv = node("Conv", "x,w", "c", **attributes)
+    shape = by_onnxruntime([conv], randoms(x=x, w=w))[0].shape
+    arrays = randoms(x=x, w=w, bias=(w[0],) + (1,) * (len(x) - 2), skip=shape)
+    nodes = [conv, node("Add", "c,bias", "d"), node("Add", "d,skip", "e"), node("Relu", "e")]
+    check(nodes, arrays)
+
+
+def test_convolutions_feed_each_other_through_a_residual_block():
+    nodes = [
+        node("Conv", "x,stem", "a", pads=[1, 1, 1, 1]),
+        node("Conv", "a,wide", "b"),
+        node("Relu", "b", "c"),
+        node("Conv", "c,deep", "d", group=50, pads=[1, 1, 1, 1]),
+        node("Conv", "d,back", "e", pads=[0, 1, 0, 1]),
+        node("Add", "e,a", "f"),
+        node("Relu", "f"),
+    ]
+    shapes = {"stem": (18, 3, 3, 3), "wide": (50, 18, 1, 1), "deep": (50, 1, 3, 3)}
+    check(nodes, randoms(x=(2, 3, 27, 25), back=(18, 50, 1, 3), **shapes), opset=11)
+
+
+@pytest.mark.parametrize("group", [1, 2])
+def test_huge_dilations_and_pads_cost_nothing(group):
+    arrays = randoms(x=(1, 2, 4, 5), w=(2, 2 // group, 3, 3))
+    huge = 2**40
+    conv = node("Conv", "x,w", group=group, dilations=[huge] * 2, pads=[huge] * 4)
+    centre = arrays | {"w": arrays["w"][:, :, 1:2, 1:2].copy()}
+    check([conv], arrays, by_onnxruntime([node("Conv", "x,w", group=group)], centre))
+
+
+def test_empty_dimensions():
+    conv = [node("Conv", "x,w,b")]
+    check(conv, randoms(x=(0, 2, 5), w=(3, 2, 2), b=(3,)), [np.zeros((0, 3, 4), np.float32)])
+    arrays = randoms(x=(2, 0, 5), w=(3, 0, 2), b=(3,))
+    check(conv, arrays, [np.broadcast_to(arrays["b"][:, None], (2, 3, 4))])
+    arrays = randoms(x=(2, 2, 0), w=(3, 2, 2), b=(3,))
+    padded = [node("Conv", "x,w,b", pads=[2, 3])]
+    check(padded, arrays, [np.broadcast_to(arrays["b"][:, None], (2, 3, 4))])
+
+
+@pytest.mark.parametrize(
+    ("w", "attributes", "message"),
+    [
+        ((6, 3, 3, 3), {}, "channels"),
+        ((5, 2, 3, 3), {"group": 2}, "group 2"),
+        ((6, 4, 3), {}, "rank"),
+        ((6, 4, 0, 3), {}, "empty kernel"),
+        ((6, 4, 9, 3), {}, "window of 9 does not fit"),
+        ((5, 4, 3, 3), {}, "bias"),
+        ((6, 4, 3, 3), {"group": 0}, '"group"'),
+        ((6, 4, 3, 3), {"kernel_shape": [3, 2]}, "kernel_shape"),
+        ((6, 4, 3, 3), {"strides": [0, 1]}, '"strides" holds 0'),
+        ((6, 4, 3, 3), {"dilations": [1]}, '"dilations" has 1'),
+        ((6, 4, 3, 3), {"pads": [0, 0, 0, -1]}, '"pads" holds -1'),
+        ((6, 4, 3, 3), {"pads": [2**62] * 4}, '"pads" holds'),
+        ((6, 4, 3, 3), {"pads": [2**39] * 4}, "limit"),
+        ((6, 4, 3, 3), {"pads": [1] * 4, "auto_pad": "VALID"}, "both set"),
+        ((6, 4, 3, 3), {"auto_pad": "SAME"}, "auto_pad"),
+    ],
+)
+def test_bad_geometry_is_named(w, attributes, message):
+    arrays = randoms(x=(1, 4, 8, 8), w=w, b=(6,))
+    check_refused([node("Conv", "x,w,b", **attributes)], arrays, message)
