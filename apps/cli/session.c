@@ -48,7 +48,7 @@ static size_t memory_limit(const command_line *line) {
 
 /* Inputs are read before there is a Runtime to refuse them, and reading must not break the limit.
  * Only a .npy file's size tells how much memory it will take. */
-static outcome check_room_for_inputs(const command_line *line) {
+static outcome check_room_for_inputs(const command_line *line, size_t limit) {
     size_t total = 0;
     for (size_t i = 0; i < line->input_count; i++) {
         const char *suffix = strrchr(line->inputs[i].path, '.');
@@ -56,7 +56,6 @@ static outcome check_room_for_inputs(const command_line *line) {
             total = add_sizes(total, file_bytes(line->inputs[i].path));
         }
     }
-    size_t limit = memory_limit(line);
     if (limit > PROCESS_ALLOWANCE && total > limit - PROCESS_ALLOWANCE) {
         return FAIL(OUTCOME_BUDGET, "%s needs at least %s just to hold its inputs; the limit is %s",
                     line->model, format_size(add_sizes(total, PROCESS_ALLOWANCE)).text,
@@ -131,7 +130,11 @@ static outcome name_lone_input(session *self) {
 
 outcome session_open(session *self) {
     const command_line *line = self->line;
-    TRY(check_room_for_inputs(line));
+    size_t limit = memory_limit(line);
+    if (limit) {
+        return_freed_memory();
+        TRY(check_room_for_inputs(line, limit));
+    }
     for (size_t i = 0; i < line->input_count; i++) {
         sl_value *value = NULL;
         TRY(report(sl_value_read(line->inputs[i].path, &value)));

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -59,6 +60,13 @@ uint64_t peak_resident_bytes(void) {
 
 size_t page_bytes(void) {
     return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+void return_freed_memory(void) {
+#ifdef M_MMAP_THRESHOLD
+    /* Setting it at all stops glibc from raising it to the size of the largest block freed. */
+    mallopt(M_MMAP_THRESHOLD, 64 * 1024);
+#endif
 }
 
 bool path_exists(const char *path) {

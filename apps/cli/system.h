@@ -19,6 +19,10 @@ uint64_t peak_resident_bytes(void);
 
 size_t page_bytes(void);
 
+/* Makes free() give large blocks back to the system, at the price of page faults on the next
+ * malloc(). Otherwise one run's outputs can stay resident beside the next one's. */
+void return_freed_memory(void);
+
 bool path_exists(const char *path);
 
 /* 0 unless `path` is a regular file. */

@@ -71,7 +71,7 @@ static PyObject *runtime_stats(PyObject *self, PyObject *unused) {
     handle_leave(self);
     bool limited = stats.memory_limit != 0;
     /* clang-format off */
-    return Py_BuildValue("{sN sN sN sN sN sN sN sN sN}",
+    return Py_BuildValue("{sN sN sN sN sN sN sN sN sN sN sN}",
                          "memory_limit", number_if(limited, stats.memory_limit),
                          "memory_used", number(stats.memory_used),
                          "memory_peak", number(stats.memory_peak),
@@ -79,6 +79,8 @@ static PyObject *runtime_stats(PyObject *self, PyObject *unused) {
                          "weights_resident", number(stats.weights_resident),
                          "bytes_read", number(stats.bytes_read),
                          "runs", number(stats.runs),
+                         "runs_active", number(stats.runs_active),
+                         "runs_waiting", number(stats.runs_waiting),
                          "plans", number(stats.plans),
                          "threads", number(stats.threads));
     /* clang-format on */

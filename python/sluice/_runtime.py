@@ -28,6 +28,8 @@ class Stats(TypedDict):
     weights_resident: int
     bytes_read: int
     runs: int
+    runs_active: int
+    runs_waiting: int
     plans: int
     threads: int
 

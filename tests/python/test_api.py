@@ -302,7 +302,7 @@ def test_the_environment_gives_the_defaults(monkeypatch):
     [
         *({"memory": memory} for memory in (0, "0", -1, 1.5, True, 2**64, "lots", "64M\0")),
         *({"threads": threads} for threads in (0, -1, "2", 2**32 + 1)),
-        {"device": "abacus"},
+        {"device": 0},
         {"spill": 3},
     ],
     ids=str,
@@ -313,8 +313,10 @@ def test_wrong_options_are_value_errors(options):
     assert isinstance(caught.value, sluice.ArgumentError)
 
 
-def test_the_first_device_is_the_cpu(runtime):
-    assert runtime.devices()[0].name == "cpu"
+def test_the_first_device_is_the_cpu_and_an_absent_one_is_refused():
+    assert sluice.Runtime(device="cpu").devices()[0].name == "cpu"
+    with pytest.raises(sluice.UnsupportedError, match="abacus"):
+        sluice.Runtime(device="abacus")
 
 
 def test_each_way_that_loading_fails_has_its_class(runtime, onnx_bytes, tmp_path):

@@ -147,7 +147,7 @@ def test_text_from_a_file_is_escaped(cli, onnx_bytes, tmp_path):
         ("run add.onnx --memory 0", "cannot be 0"),
         ("run add.onnx --threads 0", "--threads"),
         ("run add.onnx --threads 2x", "--threads"),
-        ("run add.onnx --device abacus", "abacus"),
+        ("run add.onnx --threads 2000000000", "threads"),
         ("bench add.onnx --runs 0", "--runs"),
         ("bench add.onnx --dim rows", "NAME=N"),
         ("bench add.onnx --dim rows=-1", "--dim"),
@@ -165,6 +165,7 @@ def test_wrong_usage_exits_with_2(cli, arguments, message):
     ("arguments", "message"),
     [
         ("run absent.onnx", "absent.onnx"),
+        ("run add.onnx --device abacus", "abacus"),
         ("inspect a.npy --json", "a.npy"),
         ("run relu.onnx -i absent.npy", "absent.npy"),
         ("run relu.onnx -i z=a.npy", '"x"'),
