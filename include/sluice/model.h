@@ -1,4 +1,4 @@
-/* Loading, describing and running models. */
+/* Loading, describing and evicting models. */
 #ifndef SLUICE_MODEL_H
 #define SLUICE_MODEL_H
 
@@ -17,6 +17,8 @@ typedef struct sl_model sl_model;
 typedef struct sl_model_options {
     size_t size;
     bool allow_unsupported; /* load for description even if it cannot run */
+    const char *name;       /* for sl_runtime_find_model; must be unique. May be NULL */
+    const char *device;     /* default the Runtime's. Nodes that it cannot run go to the CPU */
 } sl_model_options;
 
 /* Reads an ONNX file's graph. Weights stay in the file, which is kept open. `options` may be NULL.
@@ -29,6 +31,29 @@ SL_API sl_status sl_model_load(sl_runtime *runtime, const char *path,
 SL_API sl_status sl_model_load_memory(sl_runtime *runtime, const void *bytes, size_t byte_count,
                                       const sl_model_options *options, sl_model **model);
 
+typedef struct sl_model_source {
+    const char *name; /* may be NULL */
+    const char *path;
+} sl_model_source;
+
+/* Queues a load of several models, which succeeds or fails as a whole. `models` receives a handle
+ * for each at once; runs submitted to them wait for the load, and share its failure. Models from
+ * one file, however they were loaded, share their weights. `options` and `callback` may be NULL. */
+SL_API sl_status sl_runtime_load(sl_runtime *runtime, const sl_model_source *sources, size_t count,
+                                 const sl_model_options *options, sl_callback *callback,
+                                 void *context, sl_model **models);
+
+/* A new handle to a named model. A name lasts until its model is evicted or has no handle. */
+SL_API sl_status sl_runtime_find_model(sl_runtime *runtime, const char *name, sl_model **model);
+
+/* Queues the end of a model. New runs are refused at once; when the earlier ones have ended, its
+ * memory is given back and `callback`, which may be NULL, is called. Handles stay valid. */
+SL_API sl_status sl_model_evict(sl_model *model, sl_callback *callback, void *context);
+
+/* Gives back packed weights and plans, now or when its runs have ended. Later runs still work. */
+SL_API void sl_model_trim(sl_model *model);
+
+/* Runs in flight go on to their end. */
 SL_API void sl_model_release(sl_model *model);
 
 /* An input or output as the model declares it. */
@@ -69,29 +94,8 @@ typedef struct sl_model_info {
     const char *producer; /* the exporter and its version; may be empty */
 } sl_model_info;
 
-/* Borrowed from the model. */
+/* Borrowed from the model. NULL while a queued load has not succeeded. */
 SL_API const sl_model_info *sl_model_describe(const sl_model *model);
-
-typedef struct sl_input {
-    const char *name;
-    const sl_value *value;
-} sl_input;
-
-typedef struct sl_run_options {
-    size_t size;
-    bool warm; /* keep every packed weight that the limit has room for, however long that takes */
-} sl_run_options;
-
-/* Runs the model on the calling thread, with the pool's help. `outputs` has one entry for each of
- * the model's outputs. A NULL entry receives a new value that the caller owns; any other is filled,
- * and must have the output's exact type and shape. `options` may be NULL. */
-SL_API sl_status sl_model_run(sl_model *model, const sl_input *inputs, size_t input_count,
-                              sl_value **outputs, const sl_run_options *options);
-
-/* The smallest Runtime limit with which the model loads and runs on inputs of these shapes. Where
- * a shape depends on data the answer covers only the part before it, and `exact` is set false. */
-SL_API sl_status sl_model_minimum_memory(sl_model *model, const sl_input *inputs,
-                                         size_t input_count, size_t *bytes, bool *exact);
 
 #ifdef __cplusplus
 }

@@ -27,13 +27,35 @@ typedef struct sl_runtime_options {
     unsigned threads;   /* how many compute at once; default SLUICE_THREADS, or the usable CPUs */
     const char *device; /* where models run; default SLUICE_DEVICE, or "cpu" */
     const char *spill;  /* a folder for spilled tensors; default SLUICE_SPILL */
+
+    /* For each device's queue. */
+    unsigned max_active;  /* runs in progress at once; default twice `threads`, or 1 with a limit */
+    unsigned max_waiting; /* more are refused with SL_CODE_BUSY; default 1024 */
+    double ageing;        /* seconds of waiting that are worth one step of priority; default 1 */
 } sl_runtime_options;
 
 /* `options` may be NULL. */
 SL_API sl_status sl_runtime_create(const sl_runtime_options *options, sl_runtime **runtime);
 
-/* Gives up the handle. The Runtime ends when its models have been released too. */
+/* Gives up the handle. The Runtime ends when its models, runs and buffers have been released too:
+ * the last release waits for the work in flight and its callbacks, unless it is made in one. */
 SL_API void sl_runtime_release(sl_runtime *runtime);
+
+/* Reports the end of a request. If the request was accepted this is called exactly once, otherwise
+ * never. It runs on the Runtime's callback thread, one at a time and with no lock held, and may
+ * call the API. `status` is borrowed. */
+typedef void sl_callback(void *context, sl_status status);
+
+typedef enum sl_stop_mode {
+    SL_STOP_DRAIN = 0, /* let accepted requests finish */
+    SL_STOP_CANCEL = 1
+} sl_stop_mode;
+
+/* Refuses new requests from now on. With a callback it returns at once, and the callback comes
+ * after all the others. Without one it waits for them, which is an error on the Runtime's own
+ * threads. */
+SL_API sl_status sl_runtime_stop(sl_runtime *runtime, sl_stop_mode mode, sl_callback *callback,
+                                 void *context);
 
 typedef struct sl_stats {
     size_t size;
@@ -46,6 +68,7 @@ typedef struct sl_stats {
     uint64_t runs;           /* that have ended, in any way */
     uint64_t plans;          /* made; a run whose shapes have a cached plan makes none */
     unsigned threads;
+    unsigned runs_active, runs_waiting;
 } sl_stats;
 
 /* Fills the fields that fit in `stats->size`. */

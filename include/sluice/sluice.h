@@ -2,7 +2,13 @@
 #ifndef SLUICE_SLUICE_H
 #define SLUICE_SLUICE_H
 
+#include "sluice/device.h"
+#include "sluice/executor.h"
+#include "sluice/lifetime.h"
 #include "sluice/model.h"
+#include "sluice/observer.h"
+#include "sluice/operator.h"
+#include "sluice/run.h"
 #include "sluice/runtime.h"
 #include "sluice/status.h"
 #include "sluice/value.h"

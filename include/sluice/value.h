@@ -10,6 +10,10 @@
 extern "C" {
 #endif
 
+enum {
+    SL_MAX_RANK = 8
+};
+
 /* Element types, numbered as in ONNX. */
 typedef enum sl_dtype {
     SL_DTYPE_NONE = 0,

@@ -25,15 +25,36 @@ sl_status sl_os_open(const char *path, int *descriptor) {
     return SL_OK;
 }
 
+static sl_file_stamp stamp_of(const struct stat *facts) {
+    const struct timespec *time = &facts->st_mtim;
+    return (sl_file_stamp){
+        .volume = facts->st_dev,
+        .number = facts->st_ino,
+        .size = (uint64_t)facts->st_size,
+        .modified_ns = (int64_t)((uint64_t)time->tv_sec * 1000000000 + (uint64_t)time->tv_nsec)};
+}
+
 sl_status sl_os_stamp(int descriptor, sl_file_stamp *stamp) {
     struct stat facts;
     if (fstat(descriptor, &facts) != 0) {
         return sl_fail_errno(SL_CODE_IO, errno, "cannot be examined");
     }
-    stamp->size = (uint64_t)facts.st_size;
-    stamp->modified_ns =
-        (int64_t)((uint64_t)facts.st_mtim.tv_sec * 1000000000 + (uint64_t)facts.st_mtim.tv_nsec);
+    *stamp = stamp_of(&facts);
     return SL_OK;
+}
+
+bool sl_os_stamp_path(const char *path, sl_file_stamp *stamp) {
+    struct stat facts;
+    if (stat(path, &facts) != 0) {
+        return false;
+    }
+    *stamp = stamp_of(&facts);
+    return true;
+}
+
+bool sl_stamps_equal(const sl_file_stamp *a, const sl_file_stamp *b) {
+    return a->volume == b->volume && a->number == b->number && a->size == b->size &&
+           a->modified_ns == b->modified_ns;
 }
 
 sl_status sl_os_read(int descriptor, uint64_t offset, void *to, size_t bytes) {

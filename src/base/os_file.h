@@ -7,8 +7,9 @@
 
 #include "base/status.h"
 
-/* Enough to tell that an open file has been written to. */
+/* Enough to tell which file it is, and that it has been written to. */
 typedef struct sl_file_stamp {
+    uint64_t volume, number;
     uint64_t size;
     int64_t modified_ns;
 } sl_file_stamp;
@@ -16,6 +17,8 @@ typedef struct sl_file_stamp {
 /* Opens a regular file for reading. Never blocks, even on a named pipe. */
 sl_status sl_os_open(const char *path, int *descriptor);
 sl_status sl_os_stamp(int descriptor, sl_file_stamp *stamp);
+bool sl_os_stamp_path(const char *path, sl_file_stamp *stamp);
+bool sl_stamps_equal(const sl_file_stamp *a, const sl_file_stamp *b);
 
 /* Reads exactly `bytes` bytes. Any number of threads may read one descriptor. */
 sl_status sl_os_read(int descriptor, uint64_t offset, void *to, size_t bytes);

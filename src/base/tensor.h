@@ -6,10 +6,6 @@
 #include "base/numbers.h"
 #include "base/status.h"
 
-enum {
-    SL_MAX_RANK = 8
-};
-
 /* No tensor has more elements, even with its zero dimensions left out. It leaves room to multiply
  * by an element size, and to add many such sizes, without overflow. */
 #define SL_MAX_ELEMENTS ((int64_t)1 << 40)

@@ -50,7 +50,7 @@ sl_status sl_file_verify(const sl_file *file) {
     }
     sl_file_stamp now;
     SL_TRY(sl_status_within(sl_os_stamp(file->descriptor, &now), "%s", file->path));
-    if (now.size != file->stamp.size || now.modified_ns != file->stamp.modified_ns) {
+    if (!sl_stamps_equal(&now, &file->stamp)) {
         return sl_fail(SL_CODE_IO, "%s: has changed since it was loaded; load it again",
                        file->path);
     }

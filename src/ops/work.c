@@ -1,8 +1,13 @@
 /* Cuts outputs into tiles that are worth a thread's while. */
 #include "ops/work.h"
 
+#include <math.h>
+
 /* About 4 microseconds: several times what it costs to hand a tile to a spinning thread. */
 #define LEAST_TILE_COST 4e5
+
+/* About 5 milliseconds. A run looks for cancellation between tiles. */
+#define MOST_TILE_COST 5e8
 
 /* Enough that a thread which falls behind holds up a small share of the step. */
 enum {
@@ -11,11 +16,9 @@ enum {
 
 static int64_t wanted_tiles(const sl_work *work) {
     int64_t threads = work->threads;
-    if (threads <= 1) {
-        return 1;
-    }
     double affordable = work->cost / LEAST_TILE_COST;
-    int64_t most = threads * TILES_PER_THREAD;
+    int64_t most = sl_max(threads > 1 ? threads * TILES_PER_THREAD : 1,
+                          (int64_t)fmin(work->cost / MOST_TILE_COST, INT32_MAX));
     int64_t tiles = affordable < (double)most ? sl_max((int64_t)affordable, 1) : most;
     return tiles > threads ? tiles - tiles % threads : tiles;
 }

@@ -17,6 +17,7 @@ typedef struct sl_work {
     unsigned threads;        /* given; results must not depend on it */
 
     double cost;              /* in GEMM flops; see SL_COST_PER_ELEMENT */
+    double flops;             /* for profiles: the arithmetic of a product; 0 for other operators */
     size_t scratch_bytes;     /* for any one tile */
     sl_cut cuts[SL_MAX_RANK]; /* the first varies slowest, so a thread keeps to a run of it */
     int cut_count;

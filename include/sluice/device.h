@@ -1,0 +1,109 @@
+/* Devices with memory and streams of their own: how to add one, and buffers on them. */
+#ifndef SLUICE_DEVICE_H
+#define SLUICE_DEVICE_H
+
+#include "sluice/operator.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum sl_direction {
+    SL_HOST_TO_DEVICE = 0,
+    SL_DEVICE_TO_HOST = 1,
+    SL_DEVICE_TO_DEVICE = 2 /* within one device */
+} sl_direction;
+
+enum {
+    SL_MAX_DEVICES = 16,
+    SL_MAX_STREAMS = 32
+};
+
+/* What a back end implements. Any thread may call any function, with no lock held; a run's copies
+ * and launches come from the device's work thread. A stream does its work in order, and the calls
+ * that queue work on it return at once. If such a call fails, it has queued nothing. */
+typedef struct sl_device_interface {
+    size_t size;
+    const char *name; /* as the `device` options take it, such as "npu:0" */
+    void *context;    /* passed to each function */
+    unsigned streams; /* how many to make; default 2 */
+
+    /* Optional. `open` may set the description (borrowed) and the memory size, which is then the
+     * device's limit. `close` comes last, after every stream has drained. */
+    sl_status (*open)(void *context, sl_device_info *info);
+    void (*close)(void *context);
+
+    /* Sluice adds byte offsets to device addresses, and never reads through them. */
+    sl_status (*allocate)(void *context, size_t bytes, void **address);
+    void (*free)(void *context, void *address);
+
+    sl_status (*stream_create)(void *context, void **stream);
+    void (*stream_destroy)(void *context, void *stream);
+    sl_status (*copy)(void *context, void *stream, sl_direction direction, void *to,
+                      const void *from, size_t bytes);
+
+    bool (*supports)(void *context, const char *domain, const char *name, int opset);
+
+    /* `addresses` holds the inputs' and then the outputs'. It and `operation` stay valid until the
+     * stream has passed this work. */
+    sl_status (*launch)(void *context, void *stream, const sl_operation *operation,
+                        void *const *addresses);
+
+    /* Calls `reached` exactly once, from any thread, when the stream has passed all that is queued
+     * on it now. It hands over the first error since the last notice. `reached` does not block and
+     * does not call the device. Failing declares the stream dead: it will touch no memory again. */
+    sl_status (*notify)(void *context, void *stream, void (*reached)(void *argument, sl_status),
+                        void *argument);
+
+    /* Optional, all four or none. With them one stream can wait for another without the host. */
+    sl_status (*event_create)(void *context, void **event);
+    void (*event_destroy)(void *context, void *event);
+    sl_status (*event_record)(void *context, void *stream, void *event);
+    sl_status (*stream_wait)(void *context, void *stream, void *event);
+} sl_device_interface;
+
+/* Opens a device and gives it the next index. The struct and its name are copied. */
+SL_API sl_status sl_runtime_add_device(sl_runtime *runtime, const sl_device_interface *interface,
+                                       size_t *index);
+
+/* For a device whose driver has already shut down: none of its functions is called again, what it
+ * holds is leaked on purpose, and new work on it fails. Notices already asked for must still come.
+ */
+SL_API void sl_runtime_abandon_device(sl_runtime *runtime, size_t device);
+
+typedef struct sl_memory_info {
+    size_t total;     /* the limit, or else what is installed */
+    size_t used;      /* `releasing` included */
+    size_t releasing; /* released, and waiting for a stream */
+    size_t available;
+} sl_memory_info;
+
+SL_API sl_status sl_runtime_memory(sl_runtime *runtime, size_t device, sl_memory_info *info);
+
+/* Memory on a device, or on the host (device 0). It keeps its Runtime alive. Any thread. */
+typedef struct sl_buffer sl_buffer;
+
+/* Charges the device's ledger. If that is full, waits for pending releases before it fails. */
+SL_API sl_status sl_buffer_allocate(sl_runtime *runtime, size_t device, size_t bytes,
+                                    sl_buffer **buffer);
+
+/* Takes over the caller's memory. `deleter` may be NULL; it runs on the releaser's thread. */
+SL_API sl_status sl_buffer_wrap(sl_runtime *runtime, size_t device, void *address, size_t bytes,
+                                void (*deleter)(void *context), void *context, sl_buffer **buffer);
+
+SL_API void *sl_buffer_address(const sl_buffer *buffer);
+
+/* Queues a copy of all of `from` on a stream of the device that one or both are on. */
+SL_API sl_status sl_buffer_copy(sl_buffer *to, sl_buffer *from, unsigned stream);
+
+/* Returns at once. The memory is freed when each stream that has used it has passed the work that
+ * is queued on it now. */
+SL_API void sl_buffer_release(sl_buffer *buffer);
+
+/* Waits until a stream has passed the work that is queued on it now, and reports its error. */
+SL_API sl_status sl_runtime_sync_stream(sl_runtime *runtime, size_t device, unsigned stream);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

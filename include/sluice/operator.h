@@ -1,0 +1,76 @@
+/* Operators of your own, and the description of work that they and devices are given. */
+#ifndef SLUICE_OPERATOR_H
+#define SLUICE_OPERATOR_H
+
+#include <stdbool.h>
+
+#include "sluice/runtime.h"
+#include "sluice/value.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A row-major tensor. An optional one that is left out has the type SL_DTYPE_NONE. */
+typedef struct sl_shape {
+    sl_dtype dtype;
+    int rank;
+    int64_t dims[SL_MAX_RANK];
+} sl_shape;
+
+/* One node at known shapes. Sluice owns it, and it is valid until the work on it has ended. */
+typedef struct sl_operation {
+    size_t input_count, output_count;
+    const sl_shape *inputs, *outputs;
+    const char *name;   /* the operator's */
+    const char *domain; /* "" for ONNX's own */
+    const char *node;
+    int opset;
+} sl_operation;
+
+/* The node's attributes. One that is missing, or of another type, gives `absent` or NULL. */
+SL_API int64_t sl_operation_int(const sl_operation *operation, const char *name, int64_t absent);
+SL_API float sl_operation_float(const sl_operation *operation, const char *name, float absent);
+SL_API const char *sl_operation_string(const sl_operation *operation, const char *name);
+SL_API const int64_t *sl_operation_ints(const sl_operation *operation, const char *name,
+                                        size_t *count);
+
+/* An asynchronous operator's promise to end. */
+typedef struct sl_completion sl_completion;
+
+/* Call it exactly once, from any thread, after the last use of the operation and its addresses.
+ * Takes over `status`. */
+SL_API void sl_completion_finish(sl_completion *completion, sl_status status);
+
+/* Whether the run has failed, been cancelled or passed its deadline, so that the work is not
+ * needed.
+ */
+SL_API bool sl_completion_is_abandoned(sl_completion *completion);
+
+/* `addresses` holds the inputs' and then the outputs'. Concurrent runs call these at once. */
+typedef struct sl_operator {
+    size_t size;
+    const char *name;
+    const char *domain; /* NULL for ONNX's own, where it replaces Sluice's operator of that name */
+    void *context;      /* passed to each function; must outlive the Runtime */
+
+    /* Fills `outputs`, which `operation` does not have yet. NULL gives each the first input's
+     * shape.
+     */
+    sl_status (*infer)(void *context, const sl_operation *operation, sl_shape *outputs);
+
+    /* Set one of these, or neither if only devices run it. Both are called on a compute thread, and
+     * should not block. `start` returns at once, and holds no thread until it finishes. */
+    sl_status (*run)(void *context, const sl_operation *operation, void *const *addresses);
+    void (*start)(void *context, const sl_operation *operation, void *const *addresses,
+                  sl_completion *completion);
+} sl_operator;
+
+/* For models loaded afterwards. The struct and its strings are copied. A name that is already
+ * registered in that domain is an error. */
+SL_API sl_status sl_runtime_add_operator(sl_runtime *runtime, const sl_operator *definition);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,18 @@
+/* Device memory, charged to the device's ledger. */
+#include "memory/place.h"
+
+sl_status sl_place_allocate(sl_place *place, size_t bytes, void **address) {
+    SL_TRY(sl_device_check(&place->device));
+    SL_TRY(sl_status_within(sl_ledger_charge(place->ledger, bytes), "device \"%s\"",
+                            place->device.name));
+    sl_status status = sl_device_allocate(&place->device, sl_size_max(bytes, 1), address);
+    if (status) {
+        sl_ledger_refund(place->ledger, bytes);
+    }
+    return status;
+}
+
+void sl_place_free(sl_place *place, void *address, size_t bytes) {
+    sl_device_free(&place->device, address);
+    sl_ledger_refund(place->ledger, bytes);
+}

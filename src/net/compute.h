@@ -1,0 +1,10 @@
+/* Runs one of our own operators on the CPU: its weights, then its tiles, on every idle seat. */
+#ifndef SL_NET_COMPUTE_H
+#define SL_NET_COMPUTE_H
+
+#include "net/frame.h"
+
+/* Errors go to the run's outcome. Stops between tiles if the run has stopped. */
+void sl_compute_run(sl_frame *frame, const sl_step *step, unsigned seat);
+
+#endif

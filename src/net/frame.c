@@ -1,0 +1,142 @@
+/* Takes all of a frame's memory before its first step, so that a run cannot fail for it half-way.
+ */
+#include "net/frame.h"
+
+#include <string.h>
+
+#include "base/os_machine.h"
+
+/* Offsets in the block. The arena leads, so that it lies on huge pages. */
+typedef struct layout {
+    size_t chains, scratch, bases, addresses, total;
+} layout;
+
+static size_t base_count(const sl_plan *plan) {
+    return SL_BASE_PORTS + plan->import_count + plan->export_count;
+}
+
+static layout lay_out(const sl_plan *plan, unsigned threads) {
+    layout at = {.chains = plan->arena_bytes[0]};
+    at.scratch = at.chains + plan->chain_count * SL_CHAIN_STATE_BYTES;
+    at.bases = at.scratch + threads * plan->scratch_bytes;
+    at.addresses = at.bases + base_count(plan) * sizeof(void *);
+    at.total = at.addresses + plan->operand_count * sizeof(void *);
+    return at;
+}
+
+static size_t window_cost(const sl_plan *plan) {
+    return plan->window_least ? sl_heap_cost(plan->window_least) : 0;
+}
+
+size_t sl_frame_minimum(const sl_plan *plan, unsigned threads) {
+    return sl_heap_cost(lay_out(plan, threads).total) + window_cost(plan);
+}
+
+bool sl_plan_must_stream(const sl_plan *plan) {
+    for (size_t i = 0; i < plan->storages.count; i++) {
+        const sl_storage *storage = plan->storages.items[i];
+        if (!sl_storage_find(storage, (sl_units){0, storage->unit_count})) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static sl_status take_memory(sl_frame *frame, size_t spare) {
+    const sl_plan *plan = frame->plan;
+    sl_heap *heap = frame->setting->heap;
+    layout at = lay_out(plan, frame->pool->threads);
+    SL_TRY(sl_allocate(&heap->working, at.total, &frame->block));
+    char *block = frame->block;
+    frame->block_bytes = at.total;
+    frame->chains = block + at.chains;
+    frame->scratch = block + at.scratch;
+    frame->bases = (void **)(block + at.bases);
+    frame->addresses = (void **)(block + at.addresses);
+    memset((void *)frame->bases, 0, SL_BASE_PORTS * sizeof(void *));
+    frame->bases[SL_BASE_ARENAS] = block;
+
+    for (size_t device = 1; device < SL_MAX_DEVICES; device++) {
+        if (plan->arena_bytes[device]) {
+            SL_TRY(sl_place_allocate(frame->setting->places[device], plan->arena_bytes[device],
+                                     &frame->bases[SL_BASE_ARENAS + device]));
+        }
+    }
+
+    /* Under a limit, taking the window may evict the weights that would have made it needless. */
+    size_t whole_pages = spare - spare % sl_os_page_bytes();
+    frame->window_bytes =
+        plan->window_least + sl_size_min(plan->window_wanted - plan->window_least, whole_pages);
+    bool needs_window = plan->window_least && (heap->limited || sl_plan_must_stream(plan));
+    return needs_window ? sl_allocate(&heap->working, frame->window_bytes, &frame->window) : SL_OK;
+}
+
+sl_status sl_frame_create(sl_frame *frame, const sl_setting *setting, const sl_plan *plan,
+                          size_t spare) {
+    *frame = (sl_frame){.setting = setting, .plan = plan, .pool = setting->places[0]->device.pool};
+    sl_status status = take_memory(frame, spare);
+    if (status) {
+        sl_frame_destroy(frame);
+    }
+    return status;
+}
+
+void sl_frame_bind(sl_frame *frame) {
+    const sl_operand *operands = frame->plan->operands;
+    for (size_t i = 0; i < frame->plan->operand_count; i++) {
+        intptr_t address = (intptr_t)frame->bases[operands[i].base] + operands[i].offset;
+        frame->addresses[i] = (void *)address; // NOLINT(performance-no-int-to-ptr)
+    }
+}
+
+void sl_frame_destroy(sl_frame *frame) {
+    sl_allocator *working = &frame->setting->heap->working;
+    for (size_t device = 1; frame->block && device < SL_MAX_DEVICES; device++) {
+        if (frame->bases[SL_BASE_ARENAS + device]) {
+            sl_place_free(frame->setting->places[device], frame->bases[SL_BASE_ARENAS + device],
+                          frame->plan->arena_bytes[device]);
+        }
+    }
+    sl_release(working, frame->window, frame->window_bytes);
+    sl_release(working, frame->block, frame->block_bytes);
+    frame->block = frame->window = NULL;
+}
+
+static const char *type_of(const sl_step *step) {
+    switch (step->kind) {
+    case SL_STEP_COMPUTE: return step->compute->call.op->name;
+    case SL_STEP_UPLOAD: return "Upload";
+    case SL_STEP_DOWNLOAD: return "Download";
+    default: return step->operation->name;
+    }
+}
+
+void sl_frame_observe(const sl_frame *frame, const sl_chain *chain, const sl_step *step,
+                      unsigned stream, sl_moment moment) {
+    const sl_setting *setting = frame->setting;
+    sl_observed observed = {
+        .run = setting->run_id,
+        .step = (uint64_t)frame->plan->first_node << 32 | (uint64_t)(step - frame->plan->steps),
+        .node = step->node ? step->node->name : "",
+        .type = type_of(step),
+        .flops = step->kind == SL_STEP_COMPUTE ? step->compute->work.flops : 0,
+        .device = chain->device,
+        .stream = stream,
+        .asynchronous = chain->device != 0 || step->kind == SL_STEP_ASYNC,
+    };
+    for (size_t i = 0; i < setting->observer_count; i++) {
+        const sl_observer *observer = &setting->observers[i];
+        if (moment == SL_AT_START && observer->operator_start) {
+            observer->operator_start(observer->context, &observed);
+        } else if (moment == SL_AT_END && observer->operator_end) {
+            observer->operator_end(observer->context, &observed);
+        }
+    }
+}
+
+void sl_frame_fail(const sl_frame *frame, const sl_step *step, sl_status status) {
+    if (status) {
+        sl_outcome_fail(frame->setting->outcome,
+                        step->node ? sl_node_blame(step->node, status) : status);
+    }
+}

@@ -1,0 +1,72 @@
+/* A frame: the memory and surroundings of one plan in one run. */
+#ifndef SL_NET_FRAME_H
+#define SL_NET_FRAME_H
+
+#include "memory/place.h"
+#include "net/outcome.h"
+#include "plan/plan.h"
+#include "sluice/observer.h"
+
+/* What a run gives to each of its frames. Immutable, but for what the pointers lead to. */
+typedef struct sl_setting {
+    sl_heap *heap;
+    sl_place *const *places; /* by device index */
+    sl_outcome *outcome;
+    const void *owner; /* of the run's tasks; see sl_guest */
+    uint64_t run_id;
+    const sl_observer *observers;
+    size_t observer_count;
+    atomic_int_least64_t *keeping_time; /* nanoseconds left for making weights resident */
+} sl_setting;
+
+typedef struct sl_frame {
+    const sl_setting *setting;
+    const sl_plan *plan;
+    sl_pool *pool;
+
+    void **bases;     /* see sl_operand; the run fills in the ports */
+    void **addresses; /* of every operand; each step writes only its own */
+    void *chains;     /* for the scheduler */
+    char *scratch;    /* `scratch_bytes` for each seat */
+    char *window;     /* may be NULL */
+    size_t window_bytes;
+    atomic_bool window_taken;
+    atomic_bool has_read; /* from a file, which must then be verified */
+
+    void *block; /* holds all of the above but the window, and the host's arena */
+    size_t block_bytes;
+} sl_frame;
+
+enum {
+    SL_CHAIN_STATE_BYTES = 64
+};
+
+/* What a frame is charged on the host at the least. */
+size_t sl_frame_minimum(const sl_plan *plan, unsigned threads);
+
+/* `spare` is how much more than its minimum it may take. */
+sl_status sl_frame_create(sl_frame *frame, const sl_setting *setting, const sl_plan *plan,
+                          size_t spare);
+
+/* Works out every operand's address, once the ports' bases are set. */
+void sl_frame_bind(sl_frame *frame);
+
+/* No stream may still be using it. */
+void sl_frame_destroy(sl_frame *frame);
+
+/* Whether some weight of the plan is not resident. */
+bool sl_plan_must_stream(const sl_plan *plan);
+
+typedef enum sl_moment {
+    SL_AT_START,
+    SL_AT_END
+} sl_moment;
+
+/* Tells the run's observers about a step of a chain. */
+void sl_frame_observe(const sl_frame *frame, const sl_chain *chain, const sl_step *step,
+                      unsigned stream, sl_moment moment);
+
+/* Takes over a step's error, which may be SL_OK, and names its node. */
+void sl_frame_fail(const sl_frame *frame, const sl_step *step, sl_status status);
+
+#endif

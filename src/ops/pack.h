@@ -1,0 +1,20 @@
+/* Packing matrices into the panels that the GEMM kernel reads. */
+#ifndef SL_OPS_PACK_H
+#define SL_OPS_PACK_H
+
+#include "ops/op.h"
+
+/* The packed form, as a row-major tensor [batch, panel, depth, panel width]. */
+sl_tensor sl_packed_tensor(const sl_packing *packing, const sl_kernels *kernels);
+
+/* The offset, in the source's elements, of one matrix of the batch. */
+int64_t sl_packing_batch_offset(const sl_packing *packing, int64_t batch);
+
+/* Packs `columns` columns of one matrix. `from` is the first one's first element. */
+void sl_pack_columns(const sl_packing *packing, const sl_kernels *kernels, const float *from,
+                     int64_t columns, float *panels);
+
+/* Internal: packs its input. Its parameters are an sl_packing. */
+extern const sl_op sl_op_pack;
+
+#endif

@@ -1,0 +1,123 @@
+/* A plan while it is being made, and the passes that make it, in order. Private to this folder. */
+#ifndef SL_PLAN_DRAFT_H
+#define SL_PLAN_DRAFT_H
+
+#include "plan/plan.h"
+
+typedef SL_LIST(uint32_t) sl_indices;
+
+typedef enum sl_block_kind {
+    SL_BLOCK_ARENA,
+    SL_BLOCK_IMPORT,
+    SL_BLOCK_EXPORT,
+    SL_BLOCK_KNOWN,  /* small contents, worked out while planning */
+    SL_BLOCK_FIXED,  /* at an address that outlasts the plan */
+    SL_BLOCK_WEIGHT, /* a constant still in its file */
+    SL_BLOCK_PANELS, /* a packed weight */
+    SL_BLOCK_STORED  /* a weight that its reader reads for itself */
+} sl_block_kind;
+
+/* Memory that one or more items are views of. */
+typedef struct sl_block {
+    sl_block_kind kind;
+    uint32_t device;
+    size_t bytes;
+    size_t port;                 /* imports and exports */
+    const void *data;            /* known and fixed */
+    const sl_constant *constant; /* if it is a large constant, or is made from one */
+    sl_id id;                    /* the constant's */
+    sl_storage *storage;         /* panels */
+    int output_axis;
+
+    bool written;     /* by the first of `users` */
+    sl_indices users; /* steps, in order */
+
+    /* In the arena. */
+    struct sl_block *host; /* the block whose memory it took over, or NULL */
+    struct sl_block *heir; /* the last block to take over its memory, or NULL */
+    uint32_t last;         /* the last step for which its memory is held */
+    size_t offset;
+} sl_block;
+
+/* A value at known shapes. */
+typedef struct sl_item {
+    sl_tensor tensor;
+    const void *known; /* row-major contents, or NULL */
+    struct sl_stage *producer;
+    uint32_t readers; /* uses by stages, and one more if it is needed after the segment */
+    size_t import;    /* 1 + its number, if it is one */
+
+    sl_block *block;            /* once lowered */
+    int64_t offset;             /* in elements */
+    struct sl_item *other_form; /* a copy in another layout, or on another device */
+} sl_item;
+
+/* One element-wise function on items. */
+typedef struct sl_term {
+    sl_formula formula;
+    sl_item *a, *b; /* `b` is NULL if the function takes one operand */
+    sl_item *result;
+} sl_term;
+
+typedef SL_LIST(sl_term) sl_terms;
+
+/* A node that has to run, or several that have been fused. */
+typedef struct sl_stage {
+    const sl_node *node; /* for messages and observers */
+    sl_call call;        /* `op` is NULL if the stage is nothing but its terms */
+    sl_item **inputs, **outputs;
+    sl_item *bias, *residual; /* see sl_fused */
+    sl_terms terms;           /* follow the call; the last one's result replaces its output */
+    sl_item **after;          /* control edges: one for each of the node's */
+    bool fusable;             /* on the CPU, with no control edge to or from it */
+    bool removed;
+    size_t position; /* in the draft */
+} sl_stage;
+
+typedef struct sl_draft_step {
+    sl_step step;
+    uint32_t device;    /* whose stream runs it */
+    sl_item **operands; /* NULL where one is left out */
+    size_t input_count, output_count, operand_count;
+    sl_indices parents; /* may repeat */
+    double cost;
+} sl_draft_step;
+
+typedef struct sl_draft {
+    const sl_planner *planner;
+    sl_arena *arena; /* for the draft; what the plan keeps goes in its own */
+    sl_plan *plan;
+
+    SL_LIST(sl_plan_port) imports;
+    SL_LIST(sl_id) export_ids;
+    SL_LIST(sl_item *) exports;
+    SL_LIST(sl_stage *) stages;
+    SL_LIST(sl_draft_step) steps;
+    SL_LIST(sl_block *) blocks; /* those that steps write, in order */
+    size_t largest_bytes;       /* of the plan's `largest` */
+} sl_draft;
+
+/* Infers every shape, folds what is known, and finds where the segment ends. Makes stages. */
+sl_status sl_draft_specialise(sl_draft *draft, sl_live *const *live);
+
+/* Join stages. They depend on shapes alone, never on the budget or the thread count. */
+sl_status sl_draft_fuse_attention(sl_draft *draft);
+sl_status sl_draft_fuse_elementwise(sl_draft *draft);
+
+/* Turns stages into steps: settles strides, and adds copies, packing and transfers. */
+sl_status sl_draft_lower(sl_draft *draft);
+
+/* Gives each arena block an offset, and adds an edge wherever an address is reused. */
+sl_status sl_draft_assign_offsets(sl_draft *draft);
+
+/* Forms chains, and writes the plan's steps and operands. */
+sl_status sl_draft_form_chains(sl_draft *draft);
+sl_status sl_draft_bind_step(sl_draft *draft, const sl_draft_step *step, sl_operand *operands);
+
+/* The stage that makes `item`, if it can be fused and `item` has exactly `readers` uses. */
+static inline sl_stage *sl_private_producer(const sl_item *item, uint32_t readers) {
+    sl_stage *stage = item ? item->producer : NULL;
+    return stage && stage->fusable && item->readers == readers ? stage : NULL;
+}
+
+#endif

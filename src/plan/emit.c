@@ -1,0 +1,238 @@
+/* Appends steps, among them the copies, transfers and packing that no node asked for. */
+#include "plan/emit.h"
+
+#include "ops/call.h"
+#include "ops/pack.h"
+#include "ops/support.h"
+
+sl_status sl_emit_block(sl_draft *draft, sl_item *item, uint32_t device) {
+    SL_TRY(SL_NEW(draft->arena, item->block, 1));
+    *item->block = (sl_block){.device = device, .bytes = sl_tensor_bytes(&item->tensor)};
+    item->offset = 0;
+    return SL_OK;
+}
+
+sl_status sl_emit_known(sl_draft *draft, sl_item *item) {
+    if (!item->block) {
+        SL_TRY(sl_emit_block(draft, item, 0));
+        item->block->kind = SL_BLOCK_KNOWN;
+        item->block->data = item->known;
+    }
+    return SL_OK;
+}
+
+sl_status sl_emit_step(sl_draft *draft, const sl_draft_step *step) {
+    sl_draft_step added = *step;
+    uint32_t index = (uint32_t)draft->steps.count;
+    for (size_t i = 0; i < added.operand_count; i++) {
+        sl_block *block = added.operands[i] ? added.operands[i]->block : NULL;
+        if (!block) {
+            continue;
+        }
+        if (i >= added.input_count && i < added.input_count + added.output_count) {
+            block->written = true;
+            SL_TRY(SL_APPEND(draft->arena, &draft->blocks, &block));
+        } else if (block->written) {
+            SL_TRY(SL_APPEND(draft->arena, &added.parents, &block->users.items[0]));
+        }
+        if (block->written) {
+            SL_TRY(SL_APPEND(draft->arena, &block->users, &index));
+        }
+    }
+    return SL_APPEND(draft->arena, &draft->steps, &added);
+}
+
+sl_status sl_emit_compute_begin(sl_draft *draft, const sl_call *call, size_t input_count,
+                                sl_compute **compute) {
+    sl_arena *kept = &draft->plan->arena;
+    sl_compute *made = NULL;
+    SL_TRY(SL_NEW(kept, made, 1));
+    made->call = *call;
+    made->call.input_count = input_count;
+    SL_TRY(sl_arena_copy(kept, call->state, call->state ? call->op->state_size : 0,
+                         (void *)&made->call.state));
+    SL_TRY(SL_NEW(kept, made->call.inputs, input_count));
+    SL_TRY(SL_NEW(kept, made->call.known, input_count));
+    SL_TRY(SL_NEW(kept, made->call.outputs, call->output_count));
+    for (size_t i = 0; i < call->output_count; i++) {
+        if (call->outputs[i]) {
+            SL_TRY(sl_arena_copy(kept, call->outputs[i], sizeof(sl_tensor),
+                                 (void *)&made->call.outputs[i]));
+        }
+    }
+    *compute = made;
+    return SL_OK;
+}
+
+sl_status sl_emit_compute_input(sl_draft *draft, sl_compute *compute, size_t input,
+                                const sl_item *item) {
+    compute->call.known[input] = item->known;
+    return sl_arena_copy(&draft->plan->arena, &item->tensor, sizeof item->tensor,
+                         (void *)&compute->call.inputs[input]);
+}
+
+sl_status sl_emit_compute_end(sl_draft *draft, sl_compute *compute, sl_draft_step *step) {
+    sl_call *call = &compute->call;
+    if (sl_tensor_count(call->outputs[0]) == 0) {
+        for (size_t i = 1; i < call->output_count; i++) {
+            if (call->outputs[i] && sl_tensor_count(call->outputs[i]) > 0) {
+                return sl_fail(SL_CODE_UNSUPPORTED,
+                               "output %zu of an empty tensor is not supported", i);
+            }
+        }
+        return SL_OK;
+    }
+    SL_TRY(sl_call_prepare(call, draft->planner->threads, &compute->work));
+    compute->tile_count = sl_work_tile_count(&compute->work);
+    for (size_t i = 0; i < call->input_count; i++) {
+        call->known[i] = NULL; /* they go with the draft */
+    }
+    step->step.kind = SL_STEP_COMPUTE;
+    step->step.compute = compute;
+    step->cost = compute->work.cost;
+    return sl_emit_step(draft, step);
+}
+
+/* The operands of a step that reads `item` and makes a new item, which is `operands[1]`. */
+static sl_status derive(sl_draft *draft, sl_item *item, const sl_tensor *tensor, uint32_t device,
+                        sl_draft_step *step) {
+    step->input_count = step->output_count = 1;
+    step->operand_count = 2;
+    SL_TRY(SL_NEW(draft->arena, step->operands, 2));
+    SL_TRY(SL_NEW(draft->arena, step->operands[1], 1));
+    step->operands[0] = item;
+    step->operands[1]->tensor = *tensor;
+    step->operands[1]->tensor.device = device;
+    step->operands[1]->known = item->known;
+    return sl_emit_block(draft, step->operands[1], device);
+}
+
+static sl_status emit_internal(sl_draft *draft, const sl_node *node, sl_call call, sl_item *item,
+                               const sl_tensor *tensor, sl_item **made) {
+    sl_draft_step step = {.step.node = node};
+    SL_TRY(derive(draft, item, tensor, 0, &step));
+    *made = step.operands[1];
+    sl_tensor *output = &(*made)->tensor;
+    call.kernels = draft->planner->kernels;
+    call.outputs = &output;
+    call.output_count = 1;
+    sl_compute *compute = NULL;
+    SL_TRY(sl_emit_compute_begin(draft, &call, 1, &compute));
+    SL_TRY(sl_emit_compute_input(draft, compute, 0, item));
+    return sl_emit_compute_end(draft, compute, &step);
+}
+
+sl_status sl_emit_copy(sl_draft *draft, const sl_node *node, sl_item *item, const sl_tensor *layout,
+                       sl_item **copy) {
+    return emit_internal(draft, node, (sl_call){.op = &sl_op_copy}, item, layout, copy);
+}
+
+static void add_form(sl_item *item, sl_item *form) {
+    form->other_form = item->other_form;
+    item->other_form = form;
+}
+
+static sl_item *find_form(sl_item *item, uint32_t device, sl_layout layout) {
+    while (item && !(item->block->device == device && sl_layout_holds(layout, &item->tensor))) {
+        item = item->other_form;
+    }
+    return item;
+}
+
+/* Moves a row-major item between the host and a device, on that device's stream. */
+static sl_status transfer(sl_draft *draft, const sl_node *node, sl_item *item, uint32_t device,
+                          sl_item **moved) {
+    sl_draft_step step = {.step = {.kind = device ? SL_STEP_UPLOAD : SL_STEP_DOWNLOAD,
+                                   .node = node,
+                                   .bytes = sl_tensor_bytes(&item->tensor)},
+                          .device = device ? device : item->block->device};
+    SL_TRY(derive(draft, item, &item->tensor, device, &step));
+    *moved = step.operands[1];
+    return sl_emit_step(draft, &step);
+}
+
+sl_status sl_emit_in_layout(sl_draft *draft, const sl_node *node, sl_item *item, sl_layout layout,
+                            sl_item **form) {
+    SL_TRY(sl_emit_known(draft, item));
+    sl_item *host = find_form(item, 0, SL_LAYOUT_ANY);
+    if (!host) {
+        SL_TRY(transfer(draft, node, item, 0, &host));
+        add_form(item, host);
+    }
+    *form = find_form(item, 0, layout);
+    if (!*form) {
+        sl_tensor wanted = item->tensor;
+        if (layout == SL_LAYOUT_CHANNELS_LAST) {
+            sl_tensor_set_channels_last(&wanted);
+        } else {
+            sl_tensor_set_dense(&wanted);
+        }
+        SL_TRY(sl_emit_copy(draft, node, host, &wanted, form));
+        add_form(item, *form);
+    }
+    return SL_OK;
+}
+
+sl_status sl_emit_on_device(sl_draft *draft, const sl_node *node, sl_item *item, uint32_t device,
+                            sl_item **form) {
+    SL_TRY(sl_emit_known(draft, item));
+    sl_item *there = find_form(item, device, SL_LAYOUT_DENSE);
+    if (!there) {
+        SL_TRY(sl_emit_in_layout(draft, node, item, SL_LAYOUT_DENSE, &there));
+    }
+    if (there->block->kind == SL_BLOCK_WEIGHT) { /* a window lasts only through a compute step */
+        SL_TRY(sl_emit_copy(draft, node, there, &there->tensor, &there));
+    }
+    if (there->block->device != device) {
+        SL_TRY(transfer(draft, node, there, device, &there));
+        add_form(item, there);
+    }
+    *form = there;
+    return SL_OK;
+}
+
+static sl_status pack_now(sl_draft *draft, const sl_item *item, const sl_packing *packing,
+                          sl_item *panels) {
+    const sl_tensor *packed = &panels->tensor;
+    float *to = NULL;
+    SL_TRY(sl_arena_allocate(&draft->plan->arena, 1, panels->block->bytes + SL_CACHE_LINE, &to));
+    to += (SL_CACHE_LINE - (uintptr_t)to % SL_CACHE_LINE) % SL_CACHE_LINE / sizeof *to;
+    panels->block->kind = SL_BLOCK_FIXED;
+    panels->block->data = to;
+    const float *from = (const float *)item->block->data + item->offset;
+    for (int64_t batch = 0; batch < packed->dims[0]; batch++) {
+        sl_pack_columns(
+            packing, draft->planner->kernels, from + sl_packing_batch_offset(packing, batch),
+            packing->view.dims[packing->view.rank - 1], to + batch * packed->strides[0]);
+    }
+    return SL_OK;
+}
+
+sl_status sl_emit_panels(sl_draft *draft, const sl_node *node, sl_item *item,
+                         const sl_packing *packing, sl_item **panels) {
+    const sl_planner *planner = draft->planner;
+    const sl_block *source = item->block;
+    sl_tensor packed = sl_packed_tensor(packing, planner->kernels);
+    SL_TRY(sl_tensor_check(&packed));
+    sl_recipe recipe;
+    bool is_weight = source->constant && sl_recipe_packed(&recipe, source->constant, item->offset,
+                                                          packing, planner->kernels);
+    bool is_small = source->data && sl_tensor_count(&packed) > 0 &&
+                    sl_tensor_bytes(&packing->view) <= SL_SMALL_CONSTANT;
+    if (!is_weight && !is_small) {
+        sl_call call = {.op = &sl_op_pack};
+        SL_TRY(sl_arena_copy(&draft->plan->arena, packing, sizeof *packing, (void *)&call.params));
+        return emit_internal(draft, node, call, item, &packed, panels);
+    }
+
+    SL_TRY(SL_NEW(draft->arena, *panels, 1));
+    (*panels)->tensor = packed;
+    SL_TRY(sl_emit_block(draft, *panels, 0));
+    if (!is_weight) {
+        return pack_now(draft, item, packing, *panels);
+    }
+    sl_block *block = (*panels)->block;
+    block->kind = SL_BLOCK_PANELS;
+    block->output_axis = packed.dims[0] == 1 ? packing->output_axis : -1;
+    return sl_weights_find(planner->weights, source->id, &recipe, &block->storage);
+}

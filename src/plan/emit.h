@@ -1,0 +1,42 @@
+/* Appending steps to a draft, and getting items into the forms that steps need. */
+#ifndef SL_PLAN_EMIT_H
+#define SL_PLAN_EMIT_H
+
+#include "plan/draft.h"
+
+/* Gives an item a new block of a device's arena, which the next step will write. */
+sl_status sl_emit_block(sl_draft *draft, sl_item *item, uint32_t device);
+
+/* Gives an item that was folded a block for its contents. Does nothing to others. */
+sl_status sl_emit_known(sl_draft *draft, sl_item *item);
+
+/* Appends a step whose operands have blocks. Its parents are their writers. */
+sl_status sl_emit_step(sl_draft *draft, const sl_draft_step *step);
+
+/* Makes a compute in the plan from an inferred call. It gets copies of the state and the outputs,
+ * and room for `input_count` inputs, which the caller fills. */
+sl_status sl_emit_compute_begin(sl_draft *draft, const sl_call *call, size_t input_count,
+                                sl_compute **compute);
+sl_status sl_emit_compute_input(sl_draft *draft, sl_compute *compute, size_t input,
+                                const sl_item *item);
+
+/* Prepares the compute, and appends `step` for it unless its output is empty. */
+sl_status sl_emit_compute_end(sl_draft *draft, sl_compute *compute, sl_draft_step *step);
+
+/* A new copy of a host item, with the strides of `layout`. */
+sl_status sl_emit_copy(sl_draft *draft, const sl_node *node, sl_item *item, const sl_tensor *layout,
+                       sl_item **copy);
+
+/* The item in host memory, in a layout other than panels. Copies are shared between readers. */
+sl_status sl_emit_in_layout(sl_draft *draft, const sl_node *node, sl_item *item, sl_layout layout,
+                            sl_item **form);
+
+/* The item, row-major, on a device. */
+sl_status sl_emit_on_device(sl_draft *draft, const sl_node *node, sl_item *item, uint32_t device,
+                            sl_item **form);
+
+/* A host item in panels: a weight's storage, or packed now if it is known, or packed by a step. */
+sl_status sl_emit_panels(sl_draft *draft, const sl_node *node, sl_item *item,
+                         const sl_packing *packing, sl_item **panels);
+
+#endif

@@ -1,0 +1,77 @@
+/* Makes a plan, pass by pass, and tells whether one still holds. */
+#include "plan/plan.h"
+
+#include <string.h>
+
+#include "memory/meter.h"
+#include "plan/draft.h"
+
+static sl_status run_passes(sl_draft *draft, sl_live *const *live) {
+    SL_TRY(sl_draft_specialise(draft, live));
+    SL_TRY(sl_draft_fuse_attention(draft));
+    SL_TRY(sl_draft_fuse_elementwise(draft));
+    SL_TRY(sl_draft_lower(draft));
+    SL_TRY(sl_draft_assign_offsets(draft));
+    SL_TRY(sl_draft_form_chains(draft));
+    sl_plan *plan = draft->plan;
+    plan->import_count = draft->imports.count;
+    return sl_arena_copy(&plan->arena, draft->imports.items,
+                         plan->import_count * sizeof *plan->imports, (void *)&plan->imports);
+}
+
+sl_status sl_plan_create(const sl_planner *planner, size_t first_node, sl_live *const *live,
+                         sl_plan **plan) {
+    sl_arena kept = {.allocator = planner->allocator};
+    sl_plan *made = NULL;
+    SL_TRY(SL_NEW(&kept, made, 1));
+    made->arena = kept;
+    made->first_node = first_node;
+    made->reusable = true;
+    atomic_init(&made->references, 1);
+    sl_link_init(&made->link);
+
+    sl_meter meter;
+    sl_meter_init(&meter, planner->allocator);
+    sl_arena passing = {.allocator = &meter.allocator};
+    sl_draft draft = {.planner = planner, .arena = &passing, .plan = made};
+    sl_status status = run_passes(&draft, live);
+    sl_arena_clear(&passing);
+    if (status) {
+        sl_plan_release(made);
+        return status;
+    }
+    made->planning_bytes = meter.peak;
+    *plan = made;
+    return SL_OK;
+}
+
+void sl_plan_release(sl_plan *plan) {
+    if (plan && atomic_fetch_sub_explicit(&plan->references, 1, memory_order_acq_rel) == 1) {
+        sl_arena_clear(&plan->arena);
+    }
+}
+
+sl_description sl_node_describe(const sl_node *node) {
+    return (sl_description){.operation = {.input_count = node->input_count,
+                                          .output_count = node->output_count,
+                                          .name = node->type,
+                                          .domain = node->domain,
+                                          .node = node->name,
+                                          .opset = node->opset},
+                            .attributes = node->attributes,
+                            .attribute_count = node->attribute_count};
+}
+
+bool sl_plan_matches(const sl_plan *plan, size_t first_node, sl_live *const *live) {
+    bool matches = plan->first_node == first_node;
+    for (size_t i = 0; matches && i < plan->import_count; i++) {
+        const sl_plan_port *import = &plan->imports[i];
+        const sl_live *value = live[import->id];
+        matches =
+            value->tensor.dtype == import->tensor.dtype &&
+            sl_tensor_same_dims(&value->tensor, &import->tensor) &&
+            (!import->contents || (value->data && memcmp(value->data, import->contents,
+                                                         sl_tensor_bytes(&import->tensor)) == 0));
+    }
+    return matches;
+}

@@ -1,0 +1,147 @@
+/* A plan: a segment of a graph at known shapes, as steps, addresses and chains.
+ *
+ * A segment ends where a shape depends on data that it computes; most graphs are one segment. A
+ * plan is immutable, and any number of runs use it at once. */
+#ifndef SL_PLAN_PLAN_H
+#define SL_PLAN_PLAN_H
+
+#include "base/link.h"
+#include "ops/program.h"
+#include "ops/user.h"
+#include "plan/weights.h"
+#include "sluice/device.h"
+
+/* An address is `offset` bytes past one of a run's bases: none, each device's arena, then the
+ * imports, then the exports. */
+typedef struct sl_operand {
+    size_t base;
+    intptr_t offset;
+} sl_operand;
+
+enum {
+    SL_BASE_NONE = 0,
+    SL_BASE_ARENAS = 1,
+    SL_BASE_PORTS = SL_BASE_ARENAS + SL_MAX_DEVICES
+};
+
+/* An operand that is found, or restored, when its step runs. */
+typedef struct sl_weight_use {
+    size_t operand; /* within the step */
+    sl_storage *storage;
+    intptr_t offset;
+    int output_axis; /* if not -1, the step can go along this axis a run of panels at a time */
+} sl_weight_use;
+
+/* A call that one of our rows computes on the CPU. */
+typedef struct sl_compute {
+    sl_call call;
+    sl_work work;
+    size_t tile_count;
+
+    /* Applied to each tile while it is in cache. Its input 0 is the call's output, and the others
+     * are the step's last operands. May be NULL. */
+    const sl_program *epilogue;
+    const sl_tensor **epilogue_inputs;
+
+    const sl_constant *stored;
+    sl_weight_use *weights; /* only the last can have an `output_axis` */
+    size_t weight_count;
+} sl_compute;
+
+typedef enum sl_step_kind {
+    SL_STEP_COMPUTE,
+    SL_STEP_USER,   /* a user's operator on the CPU */
+    SL_STEP_ASYNC,  /* the same, but it ends later; always the last of its chain */
+    SL_STEP_LAUNCH, /* on another device */
+    SL_STEP_UPLOAD,
+    SL_STEP_DOWNLOAD
+} sl_step_kind;
+
+typedef struct sl_step {
+    sl_step_kind kind;
+    uint32_t first_operand; /* in the plan: inputs, then outputs, then the epilogue's */
+    const sl_node *node;    /* NULL for a copy of an input or a constant to an output */
+    const sl_operator *user;
+    union {
+        sl_compute *compute;
+        const sl_operation *operation;
+        size_t bytes; /* to copy */
+    };
+} sl_step;
+
+/* Steps that run back to back on one stream. Chains are numbered so that parents come first. */
+typedef struct sl_chain {
+    uint32_t first_step, step_count;
+    uint32_t parent_count, child_count;
+    uint32_t *parents, *children;
+    uint32_t device;
+} sl_chain;
+
+/* A value that enters or leaves a segment, row-major in host memory. */
+typedef struct sl_plan_port {
+    sl_id id;
+    sl_tensor tensor;
+    const void *contents; /* of an import, if the plan holds only for these */
+} sl_plan_port;
+
+/* A value between segments, or an input. `data` is NULL if only its shape is known. */
+typedef struct sl_live {
+    sl_tensor tensor;
+    void *data;
+} sl_live;
+
+typedef struct sl_plan {
+    sl_arena arena; /* holds all of it */
+    size_t first_node, end_node;
+    bool is_last;  /* its exports are then the graph's outputs, in order */
+    bool reusable; /* false if it rests on contents too large to compare, or on missing ones */
+
+    sl_plan_port *imports, *exports;
+    size_t import_count, export_count;
+    sl_step *steps; /* chain by chain */
+    size_t step_count;
+    sl_operand *operands;
+    size_t operand_count;
+    sl_chain *chains;
+    size_t chain_count;
+    bool ends_later; /* some chain is asynchronous, or on another device */
+
+    size_t arena_bytes[SL_MAX_DEVICES];
+    size_t scratch_bytes;               /* for each seat */
+    size_t window_least, window_wanted; /* for the weights of one step that are not resident */
+    SL_LIST(sl_storage *) storages;
+    size_t planning_bytes;  /* that making it took, and gave back */
+    const sl_node *largest; /* the node with the most memory of its own; may be NULL */
+
+    atomic_size_t references;
+    sl_link link; /* in a cache, under its lock */
+} sl_plan;
+
+/* What planning needs besides the shapes. Immutable. */
+typedef struct sl_planner {
+    const sl_graph *graph;
+    const uint32_t *last_reader; /* for each symbol, 1 + a node's index; UINT32_MAX for outputs */
+    sl_weights *weights;
+    const sl_kernels *kernels;
+    sl_allocator *allocator;
+    unsigned threads;
+    bool compact; /* reuse memory even where that stops branches from overlapping */
+} sl_planner;
+
+/* Plans from `first_node` on. `live` is indexed by symbol. The result has one reference. */
+sl_status sl_plan_create(const sl_planner *planner, size_t first_node, sl_live *const *live,
+                         sl_plan **plan);
+void sl_plan_release(sl_plan *plan);
+
+/* A node as users' operators and devices see it, without its shapes. */
+sl_description sl_node_describe(const sl_node *node);
+
+/* Whether a plan holds for these values. */
+bool sl_plan_matches(const sl_plan *plan, size_t first_node, sl_live *const *live);
+
+/* A window for a weight that can be fed in runs of panels is at most this large. It holds the
+ * largest layers of base-sized transformers whole, so that their file ranges are read in one piece.
+ */
+#define SL_LARGEST_PASS (16 * SL_MIB)
+
+#endif

@@ -1,0 +1,228 @@
+/* Walks the graph at known input shapes. Shape arithmetic is evaluated here and leaves no stage. */
+#include "ops/call.h"
+#include "plan/draft.h"
+
+/* A plan is reused only if the contents that it rests on are this cheap to keep and compare. */
+#define LARGEST_KEY SL_KIB
+
+typedef struct walker {
+    sl_draft *draft;
+    sl_live *const *live;
+    sl_item **items; /* by symbol */
+} walker;
+
+/* Makes an import's contents part of what the plan holds for. */
+static sl_status rest_on_contents(walker *at, sl_item *item) {
+    sl_plan *plan = at->draft->plan;
+    sl_plan_port *port = &at->draft->imports.items[item->import - 1];
+    item->known = at->live[port->id]->data;
+    size_t bytes = sl_tensor_bytes(&item->tensor);
+    if (!item->known || bytes > LARGEST_KEY) {
+        plan->reusable = false;
+        return SL_OK;
+    }
+    return sl_arena_copy(&plan->arena, item->known, bytes, (void *)&port->contents);
+}
+
+static sl_status import(walker *at, sl_id id, sl_item *item) {
+    sl_draft *draft = at->draft;
+    item->tensor = at->live[id]->tensor;
+    item->block->kind = SL_BLOCK_IMPORT;
+    item->block->port = draft->imports.count;
+    sl_plan_port port = {.id = id, .tensor = item->tensor};
+    SL_TRY(SL_APPEND(draft->arena, &draft->imports, &port));
+    item->import = draft->imports.count;
+    /* Once a shape has depended on data, a few integers are most likely sizes. Knowing them now
+     * keeps the shapes that follow from each ending a segment of their own. */
+    bool likely_sizes = draft->plan->first_node > 0 && sl_dtype_is_signed(item->tensor.dtype) &&
+                        item->tensor.rank <= 1 && sl_tensor_count(&item->tensor) <= SL_MAX_RANK;
+    return likely_sizes ? rest_on_contents(at, item) : SL_OK;
+}
+
+static void refer_to_constant(sl_id id, const sl_constant *constant, sl_item *item) {
+    item->tensor = constant->tensor;
+    sl_tensor_set_dense(&item->tensor);
+    item->known = constant->data;
+    bool large = !constant->data || sl_tensor_bytes(&item->tensor) > SL_SMALL_CONSTANT;
+    *item->block = (sl_block){.kind = constant->data ? SL_BLOCK_FIXED : SL_BLOCK_WEIGHT,
+                              .data = constant->data,
+                              .constant = large ? constant : NULL,
+                              .id = id};
+}
+
+/* The item for a symbol. One that this segment has not made is a constant or an import. */
+static sl_status item_for(walker *at, sl_id id, sl_item **item) {
+    if (id == SL_NO_ID || at->items[id]) {
+        *item = id == SL_NO_ID ? NULL : at->items[id];
+        return SL_OK;
+    }
+    sl_item *made = NULL;
+    SL_TRY(SL_NEW(at->draft->arena, made, 1));
+    SL_TRY(SL_NEW(at->draft->arena, made->block, 1));
+    *item = at->items[id] = made;
+    const sl_constant *constant = at->draft->planner->graph->symbols.items[id].constant;
+    if (constant) {
+        refer_to_constant(id, constant, made);
+        return SL_OK;
+    }
+    return import(at, id, made);
+}
+
+/* Gets an item's contents if they exist before the segment runs. */
+static sl_status learn(walker *at, sl_item *item) {
+    if (item->import) {
+        return rest_on_contents(at, item);
+    }
+    if (item->producer) {
+        return SL_OK;
+    }
+    void *contents = NULL;
+    SL_TRY(sl_arena_allocate(at->draft->arena, 1, sl_tensor_bytes(&item->tensor), &contents));
+    item->known = contents;
+    SL_TRY(sl_constant_read(item->block->constant, 0, sl_tensor_count(&item->tensor), contents));
+    return sl_file_verify(item->block->constant->file);
+}
+
+/* Fills the stage's inputs. `ready` ends up false if a shape depends on contents not yet computed.
+ */
+static sl_status gather_inputs(walker *at, sl_stage *stage, bool *ready) {
+    const sl_node *node = stage->node;
+    for (size_t i = 0; i < node->input_count; i++) {
+        SL_TRY(item_for(at, node->inputs[i], &stage->inputs[i]));
+        sl_item *item = stage->inputs[i];
+        if (!item) {
+            continue;
+        }
+        if (i < 32 && (node->op->shape_inputs >> i & 1) && !item->known) {
+            SL_TRY(learn(at, item));
+            *ready = *ready && item->known;
+        }
+        stage->call.inputs[i] = &item->tensor;
+        stage->call.known[i] = item->known;
+    }
+    return SL_OK;
+}
+
+static sl_status create_outputs(walker *at, sl_stage *stage) {
+    const sl_node *node = stage->node;
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (node->outputs[i] != SL_NO_ID) {
+            SL_TRY(SL_NEW(at->draft->arena, stage->outputs[i], 1));
+            at->items[node->outputs[i]] = stage->outputs[i];
+            stage->call.outputs[i] = &stage->outputs[i]->tensor;
+        }
+    }
+    return sl_call_infer(&stage->call);
+}
+
+static sl_status fold(sl_draft *draft, sl_stage *stage) {
+    const void **results = NULL;
+    SL_TRY(SL_NEW(draft->arena, results, stage->call.output_count));
+    SL_TRY(sl_call_fold(&stage->call, draft->arena, results));
+    for (size_t i = 0; i < stage->call.output_count; i++) {
+        if (stage->outputs[i]) {
+            stage->outputs[i]->known = results[i];
+        }
+    }
+    return SL_OK;
+}
+
+static sl_status keep(walker *at, const sl_stage *made) {
+    sl_draft *draft = at->draft;
+    const sl_node *node = made->node;
+    sl_stage *stage = NULL;
+    SL_TRY(sl_arena_copy(draft->arena, made, sizeof *made, (void *)&stage));
+    stage->position = draft->stages.count;
+    stage->fusable =
+        node->device == 0 && node->after_count == 0 && !(node->op->traits & SL_OP_OPAQUE);
+    for (size_t i = 0; i < node->input_count; i++) {
+        if (stage->inputs[i]) {
+            stage->inputs[i]->readers++;
+        }
+    }
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (stage->outputs[i]) {
+            stage->outputs[i]->producer = stage;
+        }
+    }
+    if (node->after_count > 0) {
+        SL_TRY(SL_NEW(draft->arena, stage->after, node->after_count));
+    }
+    for (size_t i = 0; i < node->after_count; i++) {
+        sl_item *earlier = at->items[node->after[i]];
+        if (earlier && earlier->producer) { /* anything else exists before the segment starts */
+            earlier->producer->fusable = false;
+            stage->after[i] = earlier;
+        }
+    }
+    return SL_APPEND(draft->arena, &draft->stages, &stage);
+}
+
+static sl_status visit(walker *at, const sl_node *node, bool *ready) {
+    sl_draft *draft = at->draft;
+    sl_stage stage = {.node = node,
+                      .call = {.op = node->op,
+                               .opset = node->opset,
+                               .params = node->params,
+                               .kernels = draft->planner->kernels,
+                               .input_count = node->input_count,
+                               .output_count = node->output_count}};
+    SL_TRY(sl_call_allocate(&stage.call, draft->arena));
+    SL_TRY(SL_NEW(draft->arena, stage.inputs, node->input_count + node->output_count));
+    stage.outputs = stage.inputs + node->input_count;
+    SL_TRY(gather_inputs(at, &stage, ready));
+    if (!*ready) {
+        return SL_OK;
+    }
+    SL_TRY(create_outputs(at, &stage));
+    bool folds = node->after_count == 0 && sl_call_can_fold(&stage.call);
+    return folds ? fold(draft, &stage) : keep(at, &stage);
+}
+
+static sl_status export(walker *at, sl_id id) {
+    sl_draft *draft = at->draft;
+    sl_item *item = NULL;
+    SL_TRY(item_for(at, id, &item));
+    if (!item) {
+        return sl_fail(SL_CODE_FORMAT, "an output of the graph has no name");
+    }
+    item->readers++;
+    SL_TRY(SL_APPEND(draft->arena, &draft->export_ids, &id));
+    return SL_APPEND(draft->arena, &draft->exports, &item);
+}
+
+static sl_status find_exports(walker *at) {
+    const sl_planner *planner = at->draft->planner;
+    const sl_graph *graph = planner->graph;
+    const sl_plan *plan = at->draft->plan;
+    for (size_t i = 0; plan->is_last && i < graph->outputs.count; i++) {
+        SL_TRY(export(at, graph->outputs.items[i]));
+    }
+    for (size_t index = plan->first_node; !plan->is_last && index < plan->end_node; index++) {
+        const sl_node *node = graph->nodes.items[index];
+        for (size_t i = 0; i < node->output_count; i++) {
+            sl_id id = node->outputs[i];
+            if (id != SL_NO_ID && planner->last_reader[id] > plan->end_node) {
+                SL_TRY(export(at, id));
+            }
+        }
+    }
+    return SL_OK;
+}
+
+sl_status sl_draft_specialise(sl_draft *draft, sl_live *const *live) {
+    const sl_graph *graph = draft->planner->graph;
+    sl_plan *plan = draft->plan;
+    walker at = {.draft = draft, .live = live};
+    SL_TRY(SL_NEW(draft->arena, at.items, graph->symbols.count));
+    bool ready = true;
+    for (plan->end_node = plan->first_node; plan->end_node < graph->nodes.count; plan->end_node++) {
+        const sl_node *node = graph->nodes.items[plan->end_node];
+        SL_TRY(sl_node_blame(node, visit(&at, node, &ready)));
+        if (!ready) {
+            break;
+        }
+    }
+    plan->is_last = ready;
+    return find_exports(&at);
+}

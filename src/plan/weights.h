@@ -1,0 +1,41 @@
+/* A graph's weights, in each form that a plan has asked for. All its plans share them. */
+#ifndef SL_PLAN_WEIGHTS_H
+#define SL_PLAN_WEIGHTS_H
+
+#include "graph/graph.h"
+#include "plan/recipe.h"
+
+typedef struct sl_weights {
+    sl_heap *heap;
+    size_t symbol_count;
+
+    sl_mutex lock;            /* guards what follows; nothing is allocated while it is held */
+    struct sl_weight **forms; /* a list for each symbol; entries last as long as the table */
+    struct sl_weight *newest; /* of all entries */
+    size_t users;             /* runs that may be reading resident weights */
+    bool evict_when_idle;
+} sl_weights;
+
+sl_status sl_weights_init(sl_weights *weights, sl_heap *heap, size_t symbol_count);
+void sl_weights_destroy(sl_weights *weights);
+
+/* The storage for a recipe over symbol `id`, added if it is new. */
+sl_status sl_weights_find(sl_weights *weights, sl_id id, const sl_recipe *recipe,
+                          sl_storage **storage);
+
+/* Nothing is evicted between these. */
+void sl_weights_pin(sl_weights *weights);
+void sl_weights_unpin(sl_weights *weights);
+
+/* Unless pinned, evicts until `bytes` are freed, and returns how many were. */
+size_t sl_weights_evict(sl_weights *weights, size_t bytes);
+
+/* Evicts everything, now or when the last pin goes. */
+void sl_weights_trim(sl_weights *weights);
+
+size_t sl_weights_resident_bytes(sl_weights *weights); /* as charged */
+
+void sl_weights_before_fork(sl_weights *weights);
+void sl_weights_after_fork(sl_weights *weights, bool in_child);
+
+#endif

@@ -1,0 +1,239 @@
+/* Takes a graph from its origin to the point where it can be planned. */
+#include "runtime/compiled.h"
+
+#include <string.h>
+
+/* Enough for some dozens of shapes of a base-sized transformer. */
+#define PLAN_CACHE_BYTES (16 * SL_MIB)
+
+static sl_status bind_user_operators(sl_compiled *compiled) {
+    sl_graph *graph = compiled->graph;
+    for (size_t i = 0; compiled->extensions && i < graph->nodes.count; i++) {
+        sl_node *node = graph->nodes.items[i];
+        const sl_op *op = sl_runtime_find_operator(compiled->runtime, node->domain, node->type);
+        if (op) {
+            sl_description description = sl_node_describe(node);
+            node->op = op;
+            SL_TRY(sl_arena_copy(graph->arena, &description, sizeof description,
+                                 (void *)&node->params));
+        }
+    }
+    return SL_OK;
+}
+
+/* A node that was given a device must run there. Any other goes to the model's device if it can. */
+static sl_status place_nodes(sl_compiled *compiled) {
+    const sl_graph *graph = compiled->graph;
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        sl_node *node = graph->nodes.items[i];
+        uint32_t index = node->device ? node->device : compiled->device;
+        if (index == 0 || node->op->view) {
+            continue;
+        }
+        sl_device *device = &compiled->runtime->places[index]->device;
+        SL_TRY(sl_device_check(device));
+        if (device->backend.supports(device->backend.context, node->domain, node->type,
+                                     node->opset)) {
+            node->device = index;
+        } else if (node->device) {
+            return sl_node_blame(
+                node, sl_fail(SL_CODE_UNSUPPORTED, "device \"%s\" cannot run it", device->name));
+        }
+    }
+    return SL_OK;
+}
+
+static sl_status find_last_readers(sl_graph *graph, const uint32_t **found) {
+    uint32_t *last_reader = NULL;
+    SL_TRY(SL_NEW(graph->arena, last_reader, graph->symbols.count));
+    for (uint32_t index = 0; index < graph->nodes.count; index++) {
+        const sl_node *node = graph->nodes.items[index];
+        for (size_t i = 0; i < node->input_count; i++) {
+            if (node->inputs[i] != SL_NO_ID) {
+                last_reader[node->inputs[i]] = index + 1;
+            }
+        }
+    }
+    for (size_t i = 0; i < graph->outputs.count; i++) {
+        last_reader[graph->outputs.items[i]] = UINT32_MAX;
+    }
+    *found = last_reader;
+    return SL_OK;
+}
+
+static sl_status compile(sl_compiled *compiled) {
+    sl_runtime *runtime = compiled->runtime;
+    SL_TRY(bind_user_operators(compiled));
+    SL_TRY(sl_graph_bind(compiled->graph));
+    SL_TRY(sl_graph_compile(compiled->graph, runtime->kernels));
+    SL_TRY(place_nodes(compiled));
+    compiled->planner = (sl_planner){.graph = compiled->graph,
+                                     .weights = &compiled->weights,
+                                     .kernels = runtime->kernels,
+                                     .allocator = &runtime->heap.lasting,
+                                     .threads = runtime->pool.threads,
+                                     .compact = runtime->heap.limited};
+    return find_last_readers(compiled->graph, &compiled->planner.last_reader);
+}
+
+static void describe(sl_compiled *compiled) {
+    const sl_graph *graph = compiled->graph;
+    compiled->info = (sl_model_info){.inputs = graph->input_ports.items,
+                                     .input_count = graph->input_ports.count,
+                                     .outputs = graph->output_ports.items,
+                                     .output_count = graph->output_ports.count,
+                                     .metadata = graph->metadata.items,
+                                     .metadata_count = graph->metadata.count,
+                                     .operators = graph->operators.items,
+                                     .operator_count = graph->operators.count,
+                                     .weight_bytes = graph->weight_bytes,
+                                     .producer = graph->producer ? graph->producer : ""};
+}
+
+static sl_status build(sl_compiled *compiled, const sl_origin *origin, bool allow_unsupported) {
+    sl_runtime *runtime = compiled->runtime;
+    SL_TRY(origin->make(origin, runtime, &compiled->meter.allocator, &compiled->graph));
+    sl_graph *graph = compiled->graph;
+    SL_TRY(sl_arena_copy(graph->arena, origin->label, strlen(origin->label),
+                         (void *)&compiled->label));
+    sl_status status = sl_status_within(compile(compiled), "%s", origin->label);
+    if (status && !(allow_unsupported && sl_status_code(status) == SL_CODE_UNSUPPORTED)) {
+        return status;
+    }
+    compiled->unsupported = status;
+    if (origin->path && graph->files.count > 0) {
+        compiled->stamp = graph->files.items[0]->stamp;
+    }
+    describe(compiled);
+    return sl_weights_init(&compiled->weights, &runtime->heap, graph->symbols.count);
+}
+
+static void destroy(sl_compiled *compiled) {
+    sl_plan_cache_clear(&compiled->plans, false);
+    sl_weights_destroy(&compiled->weights);
+    if (compiled->graph) {
+        sl_graph_destroy(compiled->graph);
+    }
+    sl_status_release(compiled->unsupported);
+    sl_release(&compiled->runtime->heap.lasting, compiled, sizeof *compiled);
+}
+
+/* A new reference to what loading `path` again would give, or NULL. */
+static sl_compiled *find_shared(sl_runtime *runtime, const char *path, uint32_t device) {
+    sl_file_stamp stamp;
+    if (!path || !sl_os_stamp_path(path, &stamp)) {
+        return NULL;
+    }
+    sl_compiled *found = NULL;
+    sl_lock(&runtime->lock);
+    SL_EACH_LINK(link, &runtime->compiled) {
+        sl_compiled *each = sl_compiled_of(link);
+        if (sl_stamps_equal(&each->stamp, &stamp) && strcmp(each->label, path) == 0 &&
+            each->device == device && !each->unsupported &&
+            each->extensions == atomic_load(&runtime->extensions)) {
+            found = each;
+        }
+    }
+    if (found) {
+        found->references++;
+    }
+    sl_unlock(&runtime->lock);
+
+    for (size_t i = 1; found && i < found->graph->files.count; i++) { /* its external data */
+        const sl_file *file = found->graph->files.items[i];
+        if (!sl_os_stamp_path(file->path, &stamp) || !sl_stamps_equal(&file->stamp, &stamp)) {
+            sl_compiled_release(found, false);
+            found = NULL;
+        }
+    }
+    return found;
+}
+
+sl_status sl_compiled_load(sl_runtime *runtime, const sl_origin *origin, uint32_t device,
+                           bool allow_unsupported, sl_compiled **compiled) {
+    sl_compiled *made = find_shared(runtime, origin->path, device);
+    if (made) {
+        *compiled = made;
+        return SL_OK;
+    }
+    SL_TRY(sl_allocate(&runtime->heap.lasting, sizeof *made, &made));
+    *made = (sl_compiled){.runtime = runtime,
+                          .device = device,
+                          .extensions = atomic_load(&runtime->extensions),
+                          .references = 1};
+    sl_meter_init(&made->meter, &runtime->heap.lasting);
+    size_t limit = sl_ledger_balance(&runtime->heap.ledger).limit;
+    sl_plan_cache_init(&made->plans, sl_size_min(PLAN_CACHE_BYTES, limit / 16));
+    sl_status status = build(made, origin, allow_unsupported);
+    if (status) {
+        destroy(made);
+        return status;
+    }
+    sl_lock(&runtime->lock);
+    sl_link_insert_before(&runtime->compiled, &made->link);
+    sl_unlock(&runtime->lock);
+    *compiled = made;
+    return SL_OK;
+}
+
+void sl_compiled_release(sl_compiled *compiled, bool was_evicted) {
+    sl_runtime *runtime = compiled->runtime;
+    sl_lock(&runtime->lock);
+    compiled->evicted -= was_evicted;
+    bool last = --compiled->references == 0;
+    if (last) {
+        sl_link_remove(&compiled->link);
+    }
+    sl_unlock(&runtime->lock);
+    if (last) {
+        destroy(compiled);
+        sl_heap_trim(&runtime->heap); /* the spare pages were sized for its runs */
+    }
+}
+
+sl_status sl_compiled_plan(sl_compiled *compiled, size_t first_node, sl_live *const *live,
+                           sl_plan **plan) {
+    *plan = sl_plan_cache_find(&compiled->plans, first_node, live);
+    if (*plan) {
+        return SL_OK;
+    }
+    SL_TRY(sl_plan_create(&compiled->planner, first_node, live, plan));
+    atomic_fetch_add_explicit(&compiled->runtime->plans, 1, memory_order_relaxed);
+    if ((*plan)->reusable) {
+        sl_plan_cache_add(&compiled->plans, *plan);
+    }
+    return SL_OK;
+}
+
+sl_status sl_compiled_verify(const sl_compiled *compiled) {
+    for (size_t i = 0; i < compiled->graph->files.count; i++) {
+        SL_TRY(sl_file_verify(compiled->graph->files.items[i]));
+    }
+    return SL_OK;
+}
+
+void sl_compiled_trim(sl_compiled *compiled) {
+    sl_weights_trim(&compiled->weights);
+    sl_plan_cache_clear(&compiled->plans, false);
+    sl_heap_trim(&compiled->runtime->heap);
+}
+
+size_t sl_runtime_resident_bytes(sl_runtime *runtime) {
+    size_t bytes = 0;
+    sl_lock(&runtime->lock);
+    SL_EACH_LINK(link, &runtime->compiled) {
+        bytes += sl_weights_resident_bytes(&sl_compiled_of(link)->weights);
+    }
+    sl_unlock(&runtime->lock);
+    return bytes;
+}
+
+bool sl_runtime_drop_plans(sl_runtime *runtime) {
+    bool dropped = false;
+    sl_lock(&runtime->lock);
+    SL_EACH_LINK(link, &runtime->compiled) {
+        dropped |= sl_plan_cache_clear(&sl_compiled_of(link)->plans, true);
+    }
+    sl_unlock(&runtime->lock);
+    return dropped;
+}

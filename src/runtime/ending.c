@@ -1,0 +1,187 @@
+/* How a Runtime ends: by a stop, by its last handle, at teardown; and how it starts afresh in a
+ * forked child. */
+#include "runtime/model.h"
+#include "runtime/request.h"
+
+/* How long an exit waits for an asynchronous operator or a stream that ignores cancellation. */
+#define TEARDOWN_PATIENCE (2000 * SL_MILLISECOND)
+
+static bool on_own_thread(sl_runtime *runtime) {
+    sl_status refusal = sl_runtime_check_may_block(runtime);
+    sl_worker *worker = sl_worker_current();
+    bool own = refusal || worker == &runtime->callbacks || worker == &runtime->releaser.worker;
+    sl_status_release(refusal);
+    return own;
+}
+
+static void refuse_requests(sl_runtime *runtime, sl_stop_mode mode) {
+    sl_lock(&runtime->lock);
+    runtime->stopped = true;
+    runtime->cancelling |= mode == SL_STOP_CANCEL;
+    sl_unlock(&runtime->lock);
+    for (size_t i = 0; mode == SL_STOP_CANCEL && i < sl_runtime_device_count(runtime); i++) {
+        sl_queue_cancel_all(&sl_station_at(runtime, i)->queue);
+    }
+}
+
+static bool await_requests(sl_runtime *runtime, int64_t deadline) {
+    sl_lock(&runtime->lock);
+    while (runtime->requests > 0 && sl_wait(&runtime->changed, &runtime->lock, deadline)) {
+    }
+    bool idle = runtime->requests == 0;
+    sl_unlock(&runtime->lock);
+    return idle;
+}
+
+sl_status sl_runtime_stop(sl_runtime *runtime, sl_stop_mode mode, sl_callback *callback,
+                          void *context) {
+    if (!callback && on_own_thread(runtime)) {
+        return sl_fail(SL_CODE_STATE, "a stop that waits would deadlock on the Runtime's own "
+                                      "thread; give it a callback");
+    }
+    sl_request *request = NULL;
+    if (callback) {
+        SL_TRY(sl_request_create(runtime, sizeof *request, callback, context, &request));
+    }
+    refuse_requests(runtime, mode);
+    if (request) {
+        return sl_request_answer_last(request);
+    }
+    await_requests(runtime, SL_NEVER);
+    sl_releaser_drain(&runtime->releaser, SL_NEVER);
+    return SL_OK;
+}
+
+/* In reverse order of dependence. There are no requests left, and no releases. */
+static void end_threads(sl_runtime *runtime) {
+    sl_lock(&runtime->lock);
+    bool first = !runtime->closing;
+    runtime->closing = true;
+    sl_unlock(&runtime->lock);
+    if (!first) {
+        return;
+    }
+    sl_worker_stop(&runtime->callbacks);
+    sl_worker_stop(&runtime->releaser.worker);
+    for (size_t i = sl_runtime_device_count(runtime); i-- > 0;) {
+        sl_device_close(&runtime->places[i]->device);
+    }
+    sl_pool_stop(&runtime->pool);
+    sl_lock(&runtime->lock);
+    runtime->closed = true;
+    sl_wake_all(&runtime->changed);
+    sl_unlock(&runtime->lock);
+}
+
+static void destroy(sl_runtime *runtime) {
+    sl_releaser_drain(&runtime->releaser, SL_NEVER);
+    end_threads(runtime);
+    sl_lifetime_withdraw(runtime->resource, true);
+    sl_runtime_free(runtime);
+}
+
+static void destroy_from_callback_thread(sl_task *task, unsigned seat) {
+    (void)seat;
+    destroy(SL_CONTAINER_OF(task, sl_runtime, last_task));
+}
+
+void sl_runtime_hold(sl_runtime *runtime) {
+    atomic_fetch_add_explicit(&runtime->handles, 1, memory_order_relaxed);
+}
+
+void sl_runtime_drop(sl_runtime *runtime) {
+    if (atomic_fetch_sub_explicit(&runtime->handles, 1, memory_order_acq_rel) > 1) {
+        return;
+    }
+    refuse_requests(runtime, SL_STOP_DRAIN);
+    if (on_own_thread(runtime)) {
+        runtime->last_task.run = destroy_from_callback_thread;
+        sl_requests_run_last(runtime, &runtime->last_task);
+    } else {
+        await_requests(runtime, SL_NEVER);
+        destroy(runtime);
+    }
+}
+
+void sl_runtime_release(sl_runtime *runtime) {
+    if (runtime) {
+        sl_runtime_drop(runtime);
+    }
+}
+
+static bool hold_unless_ending(sl_runtime *runtime) {
+    size_t handles = atomic_load(&runtime->handles);
+    while (handles > 0 && !atomic_compare_exchange_weak(&runtime->handles, &handles, handles + 1)) {
+    }
+    return handles > 0;
+}
+
+/* Ends the threads but frees nothing, since other threads may still hold handles. The registry
+ * keeps the Runtime from being freed while this runs. */
+static void tear_down(void *context) {
+    sl_runtime *runtime = context;
+    int64_t deadline = sl_now() + TEARDOWN_PATIENCE;
+    refuse_requests(runtime, SL_STOP_CANCEL);
+    if (on_own_thread(runtime)) { /* exit() in a callback: it cannot wait for itself */
+        return;
+    }
+    if (hold_unless_ending(runtime)) {
+        if (await_requests(runtime, deadline) && sl_releaser_drain(&runtime->releaser, deadline)) {
+            end_threads(runtime);
+        }
+        sl_runtime_drop(runtime);
+        return;
+    }
+    sl_lock(&runtime->lock);
+    while (!runtime->closed && sl_wait(&runtime->changed, &runtime->lock, deadline)) {
+    }
+    sl_unlock(&runtime->lock);
+}
+
+/* The child keeps graphs, plans and resident weights, so those are held still for the fork. */
+static void before_fork(void *context) {
+    sl_runtime *runtime = context;
+    sl_lock(&runtime->lock);
+    SL_EACH_LINK(link, &runtime->compiled) {
+        sl_lock(&sl_compiled_of(link)->plans.lock);
+        sl_weights_before_fork(&sl_compiled_of(link)->weights);
+    }
+    sl_heap_before_fork(&runtime->heap);
+}
+
+/* Everything else belonged to threads that do not exist here. It is made anew, and never locked. */
+static void start_afresh(sl_runtime *runtime) {
+    atomic_fetch_add(&runtime->generation, 1);
+    sl_pool_init(&runtime->pool, runtime->pool.threads);
+    sl_releaser_init(&runtime->releaser, &runtime->heap.lasting);
+    sl_worker_init(&runtime->callbacks, runtime->callbacks.name);
+    for (size_t i = 0; i < sl_runtime_device_count(runtime); i++) {
+        sl_station *station = sl_station_at(runtime, i);
+        sl_device_after_fork(&station->place.device);
+        sl_queue_init(&station->queue, runtime, &station->place.device.worker);
+        sl_ledger_init(&station->place.own, station->place.own.balance.limit);
+    }
+    sl_condition_init(&runtime->changed);
+    runtime->requests = 0;
+    runtime->when_idle = (sl_tasks){0};
+    runtime->closed = runtime->closing;
+    sl_models_after_fork(runtime);
+}
+
+static void after_fork(void *context, bool in_child) {
+    sl_runtime *runtime = context;
+    sl_heap_after_fork(&runtime->heap, in_child);
+    SL_EACH_LINK(link, &runtime->compiled) {
+        sl_weights_after_fork(&sl_compiled_of(link)->weights, in_child);
+        sl_unlock(&sl_compiled_of(link)->plans.lock);
+    }
+    if (in_child) {
+        start_afresh(runtime);
+    }
+    sl_unlock(&runtime->lock);
+}
+
+sl_status sl_runtime_register(sl_runtime *runtime) {
+    static const sl_fork_handlers handlers = {before_fork, after_fork};
+    return sl_lifetime_register(tear_down, &handlers, runtime, &runtime->resource);
+}

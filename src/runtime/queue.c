@@ -1,0 +1,194 @@
+/* Admission by priority, under a cap. */
+#include "runtime/queue.h"
+
+#include "runtime/request.h"
+#include "runtime/run.h"
+
+static sl_run *run_of(sl_link *link) {
+    return SL_CONTAINER_OF(link, sl_run, link);
+}
+
+static void make_active(sl_queue *queue, sl_run *run) {
+    SL_ASSERT_HELD(&queue->runtime->lock);
+    queue->waiting_count -= run->phase == SL_RUN_WAITING;
+    sl_link_remove(&run->link);
+    sl_link_insert_before(&queue->active, &run->link);
+    queue->active_count++;
+    run->phase = SL_RUN_ACTIVE;
+}
+
+static void start(sl_queue *queue, sl_run *run) {
+    make_active(queue, run);
+    sl_pool_submit(&queue->runtime->pool, &run->task);
+}
+
+/* A run that stops while it waits has nothing to undo, so it ends without needing a seat. Returns
+ * with the lock released; the run may be gone by then. */
+static void end_unstarted_and_unlock(sl_queue *queue, sl_run *run) {
+    sl_queue_remove(queue, run);
+    sl_unlock(&queue->runtime->lock);
+    sl_run_end(run);
+}
+
+static bool has_room(const sl_queue *queue) {
+    return queue->active_count < queue->runtime->max_active;
+}
+
+static void start_those_whose_turn_it_is(sl_queue *queue) {
+    for (sl_link *link = queue->waiting.next; link != &queue->waiting && has_room(queue);) {
+        sl_run *run = run_of(link);
+        link = link->next;
+        if (run->model->state != SL_MODEL_LOADING) {
+            start(queue, run);
+        }
+    }
+}
+
+/* The first waiting run whose deadline has passed. If there is none, sets the alarm for the next.
+ */
+static sl_run *find_expired(sl_queue *queue) {
+    int64_t now = sl_now();
+    if (now < queue->next_deadline) {
+        return NULL;
+    }
+    int64_t next = SL_NEVER;
+    SL_EACH_LINK(link, &queue->waiting) {
+        if (run_of(link)->outcome.deadline <= now) {
+            return run_of(link);
+        }
+        next = sl_min(next, run_of(link)->outcome.deadline);
+    }
+    queue->next_deadline = next;
+    sl_worker_set_alarm(queue->worker, &queue->alarm, next);
+    return NULL;
+}
+
+static void look_over(sl_queue *queue, bool was_posted) {
+    sl_mutex *lock = &queue->runtime->lock;
+    sl_lock(lock);
+    queue->review_posted &= !was_posted;
+    for (sl_run *run; (run = find_expired(queue));) {
+        sl_outcome_expire(&run->outcome);
+        end_unstarted_and_unlock(queue, run);
+        sl_lock(lock);
+    }
+    start_those_whose_turn_it_is(queue);
+    sl_unlock(lock);
+}
+
+static void on_review(sl_task *task, unsigned seat) {
+    (void)seat;
+    look_over(SL_CONTAINER_OF(task, sl_queue, review), true);
+}
+
+static void on_alarm(sl_task *task, unsigned seat) {
+    (void)seat;
+    look_over(SL_CONTAINER_OF(task, sl_queue, alarm), false);
+}
+
+void sl_queue_init(sl_queue *queue, sl_runtime *runtime, sl_worker *worker) {
+    *queue = (sl_queue){.runtime = runtime,
+                        .worker = worker,
+                        .next_deadline = SL_NEVER,
+                        .review.run = on_review,
+                        .alarm.run = on_alarm};
+    sl_link_init(&queue->waiting);
+    sl_link_init(&queue->active);
+}
+
+void sl_queue_review(sl_queue *queue) {
+    SL_ASSERT_HELD(&queue->runtime->lock);
+    if (queue->waiting_count > 0 && has_room(queue) && !queue->review_posted) {
+        queue->review_posted = true;
+        sl_worker_post(queue->worker, &queue->review);
+    }
+}
+
+/* Ageing needs no clock later on: a run's turn is its arrival, put off by its priority. So a run is
+ * passed only by those that arrive within `ageing` for each step by which they are more urgent. */
+static void make_waiting(sl_queue *queue, sl_run *run) {
+    run->turn = sl_now() + (__int128)run->priority * queue->runtime->ageing;
+    sl_link *place = &queue->waiting;
+    while (place->previous != &queue->waiting && run_of(place->previous)->turn > run->turn) {
+        place = place->previous;
+    }
+    sl_link_insert_before(place, &run->link);
+    queue->waiting_count++;
+    run->phase = SL_RUN_WAITING;
+    if (run->outcome.deadline < queue->next_deadline) {
+        queue->next_deadline = run->outcome.deadline;
+        sl_worker_set_alarm(queue->worker, &queue->alarm, queue->next_deadline);
+    }
+    sl_queue_review(queue);
+}
+
+static sl_status check_acceptable(sl_queue *queue, const sl_run *run, bool goes_at_once) {
+    const sl_runtime *runtime = queue->runtime;
+    if (run->model->closed) {
+        return sl_fail(SL_CODE_STATE, "the model has been closed");
+    }
+    /* Those for whom there is room are only on their way through. */
+    size_t room = runtime->max_active - sl_size_min(queue->active_count, runtime->max_active);
+    if (queue->waiting_count >= runtime->max_waiting + room) {
+        return sl_fail(SL_CODE_BUSY, "the queue is full: %zu runs are waiting",
+                       queue->waiting_count);
+    }
+    return goes_at_once ? SL_OK : sl_worker_start(queue->worker);
+}
+
+sl_status sl_queue_accept(sl_queue *queue, sl_run *run, bool *admitted) {
+    sl_runtime *runtime = queue->runtime;
+    sl_lock(&runtime->lock);
+    *admitted = run->is_blocking && queue->waiting_count == 0 && has_room(queue) &&
+                run->model->state != SL_MODEL_LOADING;
+    sl_status status = check_acceptable(queue, run, *admitted);
+    status = status ? status : sl_requests_accept(runtime);
+    if (!status) {
+        run->setting.run_id = ++runtime->last_run_id;
+        run->model->references++;
+        run->model->busy++;
+        if (*admitted) {
+            make_active(queue, run);
+        } else {
+            make_waiting(queue, run);
+        }
+    }
+    sl_unlock(&runtime->lock);
+    return status;
+}
+
+void sl_queue_remove(sl_queue *queue, sl_run *run) {
+    SL_ASSERT_HELD(&queue->runtime->lock);
+    queue->waiting_count -= run->phase == SL_RUN_WAITING;
+    queue->active_count -= run->phase == SL_RUN_ACTIVE;
+    sl_link_remove(&run->link);
+    run->phase = SL_RUN_ENDING;
+    sl_queue_review(queue);
+}
+
+bool sl_queue_cancel(sl_queue *queue, sl_run *run, const char *reason) {
+    bool cancelled = sl_outcome_cancel(&run->outcome, reason);
+    sl_lock(&queue->runtime->lock);
+    if (run->phase == SL_RUN_WAITING) {
+        end_unstarted_and_unlock(queue, run);
+    } else {
+        sl_unlock(&queue->runtime->lock);
+    }
+    return cancelled;
+}
+
+void sl_queue_cancel_all(sl_queue *queue) {
+    sl_mutex *lock = &queue->runtime->lock;
+    sl_link *lists[] = {&queue->waiting, &queue->active};
+    sl_lock(lock);
+    for (size_t i = 0; i < SL_COUNT_OF(lists); i++) { /* all at once, so that none gets to start */
+        SL_EACH_LINK(link, lists[i]) {
+            sl_outcome_cancel(&run_of(link)->outcome, "the Runtime was stopped");
+        }
+    }
+    while (queue->waiting_count > 0) {
+        end_unstarted_and_unlock(queue, run_of(queue->waiting.next));
+        sl_lock(lock);
+    }
+    sl_unlock(lock);
+}

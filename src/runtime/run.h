@@ -1,0 +1,61 @@
+/* The inside of a run. */
+#ifndef SL_RUNTIME_RUN_H
+#define SL_RUNTIME_RUN_H
+
+#include "net/net.h"
+#include "runtime/model.h"
+#include "runtime/ports.h"
+
+typedef enum sl_run_phase {
+    SL_RUN_NEW,
+    SL_RUN_WAITING,
+    SL_RUN_ACTIVE,
+    SL_RUN_ENDING, /* out of the queue */
+    SL_RUN_ENDED
+} sl_run_phase;
+
+struct sl_run {
+    sl_schedule schedule;
+
+    /* Immutable once accepted. */
+    sl_runtime *runtime;
+    sl_model *model; /* referenced until the run ends */
+    uint32_t device; /* whose queue it is in */
+    const sl_executor *executor;
+    unsigned generation;
+    int priority;
+    bool is_blocking, warm;
+    sl_run_callback *callback;
+    void *context;
+    sl_setting setting;
+
+    /* Whoever holds `task` may touch these. It starts the run, follows each segment, and at last
+     * calls back. */
+    sl_task task;
+    sl_ports ports;
+    sl_plan *plan; /* of the segment in progress */
+    sl_frame frame;
+    size_t next_node;
+    int64_t start_time; /* 0 until it has started */
+
+    sl_outcome outcome;
+    atomic_int_least64_t keeping_time;
+    sl_guest guest;         /* the caller of a blocking run */
+    atomic_uint references; /* the handle or the caller; and the callback */
+
+    /* Under the Runtime's lock. */
+    sl_link link;
+    sl_run_phase phase;
+    __int128 turn;
+};
+
+/* Ends a run that is out of the queue: wakes those who wait for it, and posts its callback. */
+void sl_run_end(sl_run *run);
+
+/* What a run's `task` does first: plans and runs one segment after another, then ends the run. */
+void sl_run_start(sl_task *task, unsigned seat);
+
+/* Plans the next segment, and says what limit it needs. */
+sl_status sl_run_plan(sl_run *run, size_t *minimum);
+
+#endif

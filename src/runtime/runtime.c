@@ -1,0 +1,173 @@
+/* Creating a Runtime from its options and the environment, and its statistics. */
+#include "runtime/runtime.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/options.h"
+#include "base/os_machine.h"
+#include "base/size.h"
+#include "runtime/compiled.h"
+
+enum {
+    DEFAULT_MAX_WAITING = 1024
+};
+
+/* The CPU's work thread, the callback thread and the releaser's. */
+enum {
+    SERVICE_THREADS = 3
+};
+
+const char *sl_version(void) {
+    return SL_VERSION;
+}
+
+static sl_status read_environment(sl_runtime_options *options) {
+    const char *memory = sl_os_variable("SLUICE_MEMORY");
+    if (!options->memory && memory) {
+        SL_TRY(sl_status_within(sl_size_parse(memory, &options->memory), "SLUICE_MEMORY"));
+    }
+    const char *threads = sl_os_variable("SLUICE_THREADS");
+    if (!options->threads && threads) {
+        char *end = NULL;
+        long count = strtol(threads, &end, 10);
+        if (end == threads || end[strspn(end, " \t\r\n")] || count < 0 || count > SL_MAX_THREADS) {
+            return sl_fail(SL_CODE_ARGUMENT, "SLUICE_THREADS is \"%s\"; it must be from 1 to %d",
+                           threads, SL_MAX_THREADS);
+        }
+        options->threads = (unsigned)count;
+    }
+    options->device = options->device ? options->device : sl_os_variable("SLUICE_DEVICE");
+    return SL_OK;
+}
+
+static sl_status settle_options(const sl_runtime_options *given, sl_runtime_options *options) {
+    SL_TRY(sl_options_read(options, sizeof *options, given));
+    SL_TRY(read_environment(options));
+    if (options->threads > SL_MAX_THREADS) {
+        return sl_fail(SL_CODE_ARGUMENT, "%u threads were asked for; the limit is %d",
+                       options->threads, SL_MAX_THREADS);
+    }
+    if (!(options->ageing >= 0 && options->ageing <= 1e9)) {
+        return sl_fail(SL_CODE_ARGUMENT, "`ageing` must be from 0 to 1e9 seconds");
+    }
+    if (options->device && options->device[0] && strcmp(options->device, "cpu") != 0) {
+        return sl_fail(SL_CODE_UNSUPPORTED, "device \"%s\" is not available; there is \"cpu\"",
+                       options->device);
+    }
+    if (!options->threads) {
+        options->threads = (unsigned)sl_min(sl_os_usable_cpus(), SL_MAX_THREADS);
+    }
+    return SL_OK;
+}
+
+/* Frees what idle models hold: weights first, since plans are small. */
+static bool reclaim(sl_heap *heap, size_t bytes) {
+    sl_runtime *runtime = SL_CONTAINER_OF(heap, sl_runtime, heap);
+    size_t freed = 0;
+    sl_lock(&runtime->lock);
+    SL_EACH_LINK(link, &runtime->compiled) {
+        if (freed < bytes) {
+            freed += sl_weights_evict(&sl_compiled_of(link)->weights, bytes - freed);
+        }
+    }
+    sl_unlock(&runtime->lock);
+    return freed > 0 || sl_runtime_drop_plans(runtime);
+}
+
+static void init(sl_runtime *runtime, const sl_runtime_options *options) {
+    sl_heap_init(&runtime->heap, options->memory ? options->memory : SIZE_MAX);
+    runtime->heap.reclaim = reclaim;
+    sl_pool_init(&runtime->pool, options->threads);
+    sl_releaser_init(&runtime->releaser, &runtime->heap.lasting);
+    sl_worker_init(&runtime->callbacks, "sluice-callback");
+    /* Under a limit, runs that overlapped could each fail for the other's memory. */
+    unsigned max_active = options->memory ? 1 : 2 * options->threads;
+    runtime->max_active = options->max_active ? options->max_active : max_active;
+    runtime->max_waiting = options->max_waiting ? options->max_waiting : DEFAULT_MAX_WAITING;
+    runtime->ageing = (int64_t)((options->ageing > 0 ? options->ageing : 1) * 1e9);
+
+    sl_device_open_cpu(&runtime->cpu.place.device, &runtime->pool, runtime->kernels->name);
+    runtime->cpu.place.ledger = &runtime->heap.ledger;
+    sl_queue_init(&runtime->cpu.queue, runtime, &runtime->cpu.place.device.worker);
+    runtime->places[0] = &runtime->cpu.place;
+    atomic_init(&runtime->place_count, 1);
+    atomic_init(&runtime->handles, 1);
+    sl_mutex_init(&runtime->lock);
+    sl_condition_init(&runtime->changed);
+    sl_link_init(&runtime->models);
+    sl_link_init(&runtime->compiled);
+}
+
+sl_status sl_runtime_create(const sl_runtime_options *given, sl_runtime **runtime) {
+    if (!runtime) {
+        return sl_fail(SL_CODE_ARGUMENT, "there is no place for the Runtime");
+    }
+    sl_runtime_options options;
+    const sl_kernels *kernels = NULL;
+    SL_TRY(settle_options(given, &options));
+    SL_TRY(sl_kernels_select(&kernels));
+    sl_runtime *made = NULL;
+    SL_TRY(sl_allocate_zeroed(sl_system_allocator(), sizeof *made, &made));
+    made->kernels = kernels;
+    init(made, &options);
+
+    size_t own = sizeof *made + (options.threads + SERVICE_THREADS) * SL_STACK_CHARGE;
+    size_t fixed = sl_size_min(options.reserved, SIZE_MAX / 2) + own;
+    sl_status status = sl_status_within(sl_ledger_charge(&made->heap.ledger, fixed), "the Runtime");
+    if (!status) {
+        status = sl_runtime_register(made);
+    }
+    if (status) {
+        sl_runtime_free(made);
+        return status;
+    }
+    *runtime = made;
+    return SL_OK;
+}
+
+void sl_runtime_free(sl_runtime *runtime) {
+    for (sl_extension *each = atomic_load(&runtime->extensions); each;) {
+        sl_extension *older = each->older;
+        sl_arena_clear(&each->arena);
+        each = older;
+    }
+    for (size_t i = 1; i < atomic_load(&runtime->place_count); i++) {
+        sl_release(&runtime->heap.lasting, sl_station_at(runtime, i), sizeof(sl_station));
+    }
+    sl_heap_trim(&runtime->heap);
+    sl_release(sl_system_allocator(), runtime, sizeof *runtime);
+}
+
+sl_status sl_runtime_check_may_block(sl_runtime *runtime) {
+    bool needed = sl_pool_is_computing();
+    for (size_t i = 0; i < atomic_load(&runtime->place_count); i++) {
+        needed = needed || sl_worker_current() == &runtime->places[i]->device.worker;
+    }
+    return needed ? sl_fail(SL_CODE_STATE, "waiting inside an operator, an observer or a device "
+                                           "could deadlock; submit with a callback instead")
+                  : SL_OK;
+}
+
+void sl_runtime_stats(sl_runtime *runtime, sl_stats *stats) {
+    sl_balance balance = sl_ledger_balance(&runtime->heap.ledger);
+    bool limited = runtime->heap.limited;
+    sl_stats all = {.size = stats->size,
+                    .memory_limit = limited ? balance.limit : 0,
+                    .memory_used = balance.used,
+                    .memory_peak = balance.peak,
+                    .memory_available = limited ? balance.limit - balance.used : SIZE_MAX,
+                    .weights_resident = sl_runtime_resident_bytes(runtime),
+                    .bytes_read = atomic_load(&runtime->bytes_read),
+                    .plans = atomic_load(&runtime->plans),
+                    .threads = runtime->pool.threads};
+    sl_lock(&runtime->lock);
+    all.runs = runtime->runs_ended;
+    for (size_t i = 0; i < atomic_load(&runtime->place_count); i++) {
+        all.runs_active += (unsigned)sl_station_at(runtime, i)->queue.active_count;
+        all.runs_waiting += (unsigned)sl_station_at(runtime, i)->queue.waiting_count;
+    }
+    sl_unlock(&runtime->lock);
+    memcpy(stats, &all, sl_size_min(stats->size, sizeof all));
+}

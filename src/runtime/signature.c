@@ -1,0 +1,104 @@
+/* Matches inputs by name, type and fixed dimensions. The names of free dimensions are only hints.
+ */
+#include "runtime/signature.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/value.h"
+
+/* What does not fit is cut, and ends in "...". */
+typedef struct text {
+    char characters[2048];
+    size_t length;
+} text;
+
+SL_PRINTF(2) static void append(text *to, const char *format, ...) {
+    size_t room = sizeof to->characters - to->length;
+    va_list arguments;
+    va_start(arguments, format);
+    size_t wanted =
+        (size_t)sl_max(vsnprintf(to->characters + to->length, room, format, arguments), 0);
+    va_end(arguments);
+    to->length += sl_size_min(wanted, room - 1);
+    if (wanted >= room) {
+        memcpy(to->characters + to->length - 3, "...", 4);
+    }
+}
+
+static void append_type(text *to, const sl_port *port) {
+    append(to, "%s", sl_dtype_name(port->dtype));
+    for (int axis = 0; axis < port->rank; axis++) {
+        const char *name = port->dim_names ? port->dim_names[axis] : NULL;
+        append(to, "%s", axis ? "," : " [");
+        if (port->dims[axis] >= 0) {
+            append(to, "%" PRId64, port->dims[axis]);
+        } else {
+            append(to, "%s", name ? name : "?");
+        }
+    }
+    append(to, "%s", port->rank > 0 ? "]" : port->rank == 0 ? " []" : "");
+}
+
+static sl_status refuse_name(const sl_model_info *info, const char *name, const char *fault) {
+    text taken = {.length = 0};
+    for (size_t i = 0; i < info->input_count; i++) {
+        append(&taken, "%s\"%s\" ", i ? ", " : "", info->inputs[i].name);
+        append_type(&taken, &info->inputs[i]);
+    }
+    return sl_fail(SL_CODE_ARGUMENT, "input \"%s\" %s; the model takes %s", name, fault,
+                   info->input_count ? taken.characters : "no inputs");
+}
+
+static sl_status check_type(const sl_port *port, const sl_tensor *tensor) {
+    if (port->kind != SL_KIND_TENSOR) {
+        return sl_fail(SL_CODE_UNSUPPORTED,
+                       "input \"%s\" is not a tensor; only tensors are supported", port->name);
+    }
+    bool fits = (port->dtype == SL_DTYPE_NONE || port->dtype == tensor->dtype) &&
+                (port->rank < 0 || port->rank == tensor->rank);
+    for (int axis = 0; fits && axis < port->rank; axis++) {
+        fits = port->dims[axis] < 0 || port->dims[axis] == tensor->dims[axis];
+    }
+    if (fits) {
+        return SL_OK;
+    }
+    text taken = {.length = 0};
+    append_type(&taken, port);
+    return sl_fail(SL_CODE_ARGUMENT, "input \"%s\" is %s; the model takes %s", port->name,
+                   sl_tensor_text(tensor).text, taken.characters);
+}
+
+/* The search starts at `hint`, so inputs that are given in order cost one comparison each. */
+static size_t find(const sl_model_info *info, const char *name, size_t hint) {
+    for (size_t i = 0; i < info->input_count; i++) {
+        size_t index = (hint + i) % info->input_count;
+        if (strcmp(info->inputs[index].name, name) == 0) {
+            return index;
+        }
+    }
+    return info->input_count;
+}
+
+sl_status sl_signature_match(const sl_model_info *info, const sl_input *inputs, size_t count,
+                             sl_input *ordered) {
+    for (size_t i = 0; i < count; i++) {
+        size_t index = find(info, inputs[i].name, i);
+        if (index == info->input_count) {
+            return refuse_name(info, inputs[i].name, "is unknown");
+        }
+        if (ordered[index].value) {
+            return refuse_name(info, inputs[i].name, "is given twice");
+        }
+        SL_TRY(check_type(&info->inputs[index], &inputs[i].value->tensor));
+        ordered[index] = inputs[i];
+    }
+    for (size_t i = 0; i < info->input_count; i++) {
+        if (!ordered[i].value) {
+            return refuse_name(info, info->inputs[i].name, "is missing");
+        }
+    }
+    return SL_OK;
+}

@@ -1,0 +1,13 @@
+/* Checks the caller's inputs against those that a model declares. */
+#ifndef SL_RUNTIME_SIGNATURE_H
+#define SL_RUNTIME_SIGNATURE_H
+
+#include "base/status.h"
+#include "sluice/run.h"
+
+/* Puts the inputs into `ordered`, which is zeroed, in the model's order. An error shows what the
+ * model takes. */
+sl_status sl_signature_match(const sl_model_info *info, const sl_input *inputs, size_t count,
+                             sl_input *ordered);
+
+#endif
