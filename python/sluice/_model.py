@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from sluice import _native
 from sluice._convert import NUMBERS, Array, DType, encode, find_dtype, from_elements, to_array
-from sluice._errors import ArgumentError
+from sluice._errors import ArgumentError, UnsupportedError
 
 _Shape = tuple[int | str | None, ...]
 _Input = tuple[bytes, Array, int]
@@ -116,6 +116,8 @@ class Model:
         except (TypeError, ValueError) as error:
             raise ArgumentError(f"input {name!r} cannot be converted: {error}; {takes}") from error
         if array.dtype not in NUMBERS:
+            if port is not None and declared is None:
+                raise UnsupportedError(f"input {name!r} is {array.dtype}, which is not supported")
             raise ArgumentError(f"input {name!r} is {array.dtype} {list(array.shape)}; {takes}")
         return array
 
