@@ -17,7 +17,8 @@ struct sl_error {
 static struct sl_error out_of_memory = {.code = SL_CODE_SYSTEM, .message = "out of memory"};
 
 /* An error whose message is the formatted text, then ": " and `tail` if there is one. */
-static sl_status compose(sl_code code, const char *tail, const char *format, va_list arguments) {
+__attribute__((format(printf, 3, 0))) static sl_status
+compose(sl_code code, const char *tail, const char *format, va_list arguments) {
     va_list measured;
     va_copy(measured, arguments);
     int length = vsnprintf(NULL, 0, format, measured);

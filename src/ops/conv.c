@@ -154,15 +154,15 @@ static sl_status conv_prepare(sl_call *call, sl_work *work) {
     const conv_params *params = call->params;
     conv_state *state = call->state;
     state->bias = sl_input_of(call, 2) ? 2 : call->fused.bias;
+    int64_t count = sl_tensor_count(call->outputs[0]);
+    work->flops = 2 * (double)count * (double)(state->taps * state->group_inputs);
     if (state->method == CONV_DEPTHWISE) {
         sl_windows_prepare(&state->geometry, call->kernels, work);
         return SL_OK;
     }
-    int64_t count = sl_tensor_count(call->outputs[0]);
     int64_t weights = sl_tensor_count(call->inputs[1]);
     int64_t width = call->kernels->panel_width;
-    work->cost = 2 * (double)count * (double)(state->taps * state->group_inputs) +
-                 SL_COST_PER_ELEMENT * (double)(count + weights);
+    work->cost = work->flops + SL_COST_PER_ELEMENT * (double)(count + weights);
     bool whole_panels = params->groups == 1 || state->group_outputs % width == 0;
     sl_product product = {
         .column_axis = 1,

@@ -28,6 +28,7 @@ static int64_t value_elements(const sl_kernels *kernels, const sl_head_shape *sh
 void sl_head_prepare(const sl_kernels *kernels, const sl_head_shape *shape, int64_t queries,
                      sl_work *work) {
     double per_score = 2 * (double)(shape->depth + shape->width) + 4 * SL_COST_PER_ELEMENT;
+    work->flops = 2 * (double)queries * (double)shape->keys * (double)(shape->depth + shape->width);
     /* With few queries the time goes into packing, which is about a register tile's work. */
     work->cost = (double)sl_max(queries, SL_GEMM_ROWS) * (double)shape->keys * per_score;
     int64_t rows = 1 + sl_min(block_of(shape), queries);

@@ -177,9 +177,9 @@ static void cut_product(sl_call *call, sl_work *work, bool copies_input) {
     matmul_state *state = call->state;
     int64_t count = sl_tensor_count(call->outputs[0]);
     int64_t weights = sl_tensor_count(call->inputs[1]);
+    work->flops = 2 * (double)count * (double)state->depth;
     /* With few rows the time goes into reading the weights. */
-    work->cost =
-        2 * (double)count * (double)state->depth + SL_COST_PER_ELEMENT * (double)(count + weights);
+    work->cost = work->flops + SL_COST_PER_ELEMENT * (double)(count + weights);
     sl_product product = {
         .column_axis = state->column_axis,
         .column_grain = call->kernels->panel_width,
