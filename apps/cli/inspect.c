@@ -233,7 +233,12 @@ static outcome inspect_session(session *self) {
 }
 
 static outcome inspect(const command_line *line) {
-    session self = {.line = line, .model_options.allow_unsupported = true};
+    /* With no limit at all the library plans for speed, and the plan would not be the smallest. */
+    command_line limited = *line;
+    if (memory_limit(line) == 0) {
+        limited.runtime.memory = SIZE_MAX / 2;
+    }
+    session self = {.line = &limited, .model_options.allow_unsupported = true};
     outcome result = inspect_session(&self);
     session_close(&self);
     return result;

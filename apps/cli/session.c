@@ -36,8 +36,7 @@ outcome create_runtime(const command_line *line, size_t held_bytes, sl_runtime *
     return misused ? OUTCOME_USAGE : result;
 }
 
-/* 0 when there is none. A malformed SLUICE_MEMORY is left for the library to report. */
-static size_t memory_limit(const command_line *line) {
+size_t memory_limit(const command_line *line) {
     size_t limit = line->runtime.memory;
     const char *text = getenv("SLUICE_MEMORY");
     if (limit == 0 && text) {
@@ -141,8 +140,12 @@ outcome session_open(session *self) {
         TRY(session_add_input(self, line->inputs[i].name ? line->inputs[i].name : "", value));
     }
     double start = now_ms();
-    TRY(load(self));
+    outcome loaded = load(self);
     self->load_ms = now_ms() - start;
+    if (loaded == OUTCOME_BUDGET) {
+        note("that is only to get this far; `sluice inspect`, with no limit, gives the minimum");
+    }
+    TRY(loaded);
     return self->input_count == 1 && !line->inputs[0].name ? name_lone_input(self) : OUTCOME_DONE;
 }
 

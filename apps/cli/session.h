@@ -19,6 +19,9 @@ typedef struct session {
     sl_value **outputs; /* of the last run */
 } session;
 
+/* From --memory or SLUICE_MEMORY; 0 when neither gives one. */
+size_t memory_limit(const command_line *line);
+
 /* Makes a Runtime from the command line's options, with room set aside for the executable. */
 outcome create_runtime(const command_line *line, size_t held_bytes, sl_runtime **runtime);
 

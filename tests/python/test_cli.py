@@ -287,6 +287,19 @@ def test_inspects_minimum_is_exactly_what_run_needs(cli, layers, tmp_path):
     assert_allclose(np.load(tmp_path / "x6.npy"), layers, atol=1e-4)
 
 
+def test_the_minimum_is_exact_where_branches_could_overlap(cli, write_model, tmp_path):
+    weight = np.ones((256, 256), np.float32)
+    nodes = []
+    for i in range(4):
+        nodes += [("MatMul", ["x", f"w{i}"], f"a{i}"), ("MatMul", [f"a{i}", "narrow"], f"y{i}")]
+    weights = {f"w{i}": weight * i for i in range(4)} | {"narrow": weight[:, :2].copy()}
+    write_model("wide.onnx", nodes, {"x": [512, 256]}, {f"y{i}": None for i in range(4)}, weights)
+    np.save(tmp_path / "x.npy", np.ones((512, 256), np.float32))
+    minimum = parse(cli("inspect", "wide.onnx", "--json"))["minimum_memory_bytes"]
+    cli("run", "wide.onnx", "-i", "x.npy", "--memory", minimum)
+    cli("run", "wide.onnx", "-i", "x.npy", "--memory", minimum - 1, status=3)
+
+
 @pytest.mark.parametrize("command", ["run", "bench", "inspect"])
 @pytest.mark.parametrize("memory", ["1", "1M", "3M"])
 def test_a_hopeless_limit_exits_with_3(cli, command, memory):
