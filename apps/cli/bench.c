@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "invent.h"
+#include "profile.h"
 #include "summary.h"
 #include "system.h"
 #include "text.h"
@@ -13,9 +14,15 @@ enum {
     TARGET_MS = 1000
 };
 
+/* Enough to tell the usual from the accidental, and few enough to read. */
+enum {
+    TRACED_RUNS = 3
+};
+
 typedef struct timings {
     double first_run_ms, warm_ms, min_ms, median_ms, p99_ms;
     size_t runs;
+    profile profile;
 } timings;
 
 static int compare_times(const void *a, const void *b) {
@@ -25,13 +32,13 @@ static int compare_times(const void *a, const void *b) {
 }
 
 static outcome time_runs(session *self, double *times, size_t most, timings *found) {
-    TRY(session_run(self, false, &found->first_run_ms));
-    TRY(session_run(self, true, &found->warm_ms));
+    TRY(session_run(self, (sl_run_options){0}, &found->first_run_ms));
+    TRY(session_run(self, (sl_run_options){.warm = true}, &found->warm_ms));
     size_t fewest = self->line->runs ? most : FEWEST_RUNS;
     size_t runs = 0;
     double total_ms = 0;
     while (runs < fewest || (runs < most && total_ms < TARGET_MS)) {
-        TRY(session_run(self, false, &times[runs]));
+        TRY(session_run(self, (sl_run_options){0}, &times[runs]));
         total_ms += times[runs++];
     }
     qsort(times, runs, sizeof *times, compare_times);
@@ -58,6 +65,9 @@ static void print_table(const session *self, const timings *found, const sl_stat
     printf("runs       %10zu\n", found->runs);
     printf("threads    %10u\n", stats->threads);
     printf("peak RSS   %14s\n", format_size(peak_resident_bytes()).text);
+    if (self->line->profile) {
+        profile_print(&found->profile);
+    }
 }
 
 static void print_json(const session *self, const timings *found, const sl_stats *stats) {
@@ -82,19 +92,32 @@ static void print_json(const session *self, const timings *found, const sl_stats
     json_unsigned(&writer, "threads", stats->threads);
     json_unsigned(&writer, "weights_resident_bytes", stats->weights_resident);
     json_unsigned(&writer, "peak_rss_bytes", peak_resident_bytes());
+    if (self->line->profile) {
+        json_profile(&writer, &found->profile);
+    }
     json_close(&writer, '}');
 }
 
-static outcome bench_session(session *self, double *times, size_t most) {
+/* In runs of their own, so that observers do not slow the timed ones. */
+static outcome observe_runs(session *self, timings *found) {
+    if (self->line->profile) {
+        TRY(profile_gather(self, found->runs < MOST_RUNS ? found->runs : MOST_RUNS,
+                           &found->profile));
+    }
+    double elapsed_ms = 0;
+    return self->line->trace_path ? session_trace(self, TRACED_RUNS, &elapsed_ms) : OUTCOME_DONE;
+}
+
+static outcome bench_session(session *self, double *times, size_t most, timings *found) {
     bool complete = false;
     TRY(session_open(self));
     TRY(invent_shapes(self, true, &complete));
     TRY(invent_elements(self));
-    timings found = {0};
-    TRY(time_runs(self, times, most, &found));
+    TRY(time_runs(self, times, most, found));
     sl_stats stats = {.size = sizeof stats};
     sl_runtime_stats(self->runtime, &stats);
-    (self->line->json ? print_json : print_table)(self, &found, &stats);
+    TRY(observe_runs(self, found));
+    (self->line->json ? print_json : print_table)(self, found, &stats);
     return OUTCOME_DONE;
 }
 
@@ -106,7 +129,10 @@ static outcome bench(const command_line *line) {
     }
     /* Twice over, since qsort may make a copy. */
     session self = {.line = line, .held_bytes = most > MOST_RUNS ? 2 * most * sizeof *times : 0};
-    outcome result = bench_session(&self, times, most);
+    self.held_bytes += line->profile ? PROFILE_ALLOWANCE : 0;
+    timings found = {0};
+    outcome result = bench_session(&self, times, most, &found);
+    profile_release(&found.profile);
     session_close(&self);
     free(times);
     return result;
@@ -114,9 +140,9 @@ static outcome bench(const command_line *line) {
 
 const command bench_command = {
     .name = "bench",
-    .synopsis = " MODEL [-i NAME=FILE]... [--dim NAME=N]... [--runs N]",
+    .synopsis = " MODEL [-i NAME=FILE]... [--dim NAME=N]... [--runs N] [--profile]",
     .summary = "Times loading, the first run and warm runs. Makes up missing inputs.",
     .examples = "  sluice bench bert.onnx --dim batch=1 --dim length=128 --memory 64M\n",
-    .takes = TAKES_MODEL | TAKES_DIMS | TAKES_RUNS,
+    .takes = TAKES_MODEL | TAKES_DIMS | TAKES_RUNS | TAKES_TRACE,
     .run = bench,
 };

@@ -87,6 +87,17 @@ static outcome set_runs(command_line *line, char *value) {
     return OUTCOME_DONE;
 }
 
+static outcome set_profile(command_line *line, char *value) {
+    (void)value;
+    line->profile = true;
+    return OUTCOME_DONE;
+}
+
+static outcome set_trace(command_line *line, char *value) {
+    line->trace_path = value;
+    return OUTCOME_DONE;
+}
+
 static outcome set_memory(command_line *line, char *value) {
     sl_status status = sl_size_parse(value, &line->runtime.memory);
     if (status) {
@@ -142,6 +153,8 @@ static const option options[] = {
     {"--output", "-o", "DIR", TAKES_OUTPUT, set_output, "write each output to DIR/NAME.npy"},
     {"--dim", NULL, "NAME=N", TAKES_DIMS, set_dim, "the length of a free dimension"},
     {"--runs", NULL, "N", TAKES_RUNS, set_runs, "timed runs (default: a second's worth)"},
+    {"--profile", NULL, NULL, TAKES_RUNS, set_profile, "add each operator's time and GFLOP/s"},
+    {"--trace", NULL, "FILE", TAKES_TRACE, set_trace, "write a Chrome trace, for Perfetto"},
     {"--memory", NULL, "SIZE", 0, set_memory, "cap the process: 64M, 1.5G (SLUICE_MEMORY)"},
     {"--threads", NULL, "N", 0, set_threads, "how many compute at once (SLUICE_THREADS)"},
     {"--device", NULL, "NAME", 0, set_device, "one of `sluice devices` (SLUICE_DEVICE)"},

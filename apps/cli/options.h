@@ -28,8 +28,10 @@ typedef struct command_line {
     dim_option *dims;
     size_t dim_count;
     const char *output_folder;
+    const char *trace_path;
     size_t runs; /* 0 when not given */
     sl_runtime_options runtime;
+    bool profile;
     bool json;
     bool help;
 } command_line;
@@ -39,7 +41,8 @@ enum {
     TAKES_MODEL = 1 << 0, /* and its inputs */
     TAKES_OUTPUT = 1 << 1,
     TAKES_DIMS = 1 << 2,
-    TAKES_RUNS = 1 << 3
+    TAKES_RUNS = 1 << 3,
+    TAKES_TRACE = 1 << 4
 };
 
 typedef struct command {

@@ -48,7 +48,8 @@ static outcome run_and_write(session *self, char **paths) {
         TRY(choose_paths(folder, self->info->outputs, count, paths));
     }
     double run_ms = 0;
-    TRY(session_run(self, false, &run_ms));
+    TRY(self->line->trace_path ? session_trace(self, 1, &run_ms)
+                               : session_run(self, (sl_run_options){0}, &run_ms));
     for (size_t i = 0; folder && i < count; i++) {
         TRY(report(sl_value_write(self->outputs[i], paths[i])));
     }
@@ -88,6 +89,6 @@ const command run_command = {
     .summary = "Runs a model once and prints a summary of each output.",
     .examples = "  sluice run resnet50.onnx -i image.npy\n"
                 "  sluice run bert.onnx -i input_ids=ids.npy -i attention_mask=mask.npy -o out\n",
-    .takes = TAKES_MODEL | TAKES_OUTPUT,
+    .takes = TAKES_MODEL | TAKES_OUTPUT | TAKES_TRACE,
     .run = run,
 };

@@ -154,14 +154,27 @@ outcome session_reopen(session *self) {
     return load(self);
 }
 
-outcome session_run(session *self, bool warm, double *elapsed_ms) {
+outcome session_run(session *self, sl_run_options options, double *elapsed_ms) {
     release_outputs(self); /* first: the limit has room for one set of them */
-    sl_run_options options = {.size = sizeof options, .warm = warm};
+    options.size = sizeof options;
     double start = now_ms();
     sl_status status =
         sl_model_run(self->model, self->inputs, self->input_count, self->outputs, &options);
     *elapsed_ms = now_ms() - start;
     return report(status);
+}
+
+outcome session_trace(session *self, size_t runs, double *elapsed_ms) {
+    sl_trace *trace = NULL;
+    TRY(report(sl_trace_create(self->runtime, NULL, &trace)));
+    sl_run_options options = {.observers = sl_trace_observer(trace), .observer_count = 1};
+    outcome result = OUTCOME_DONE;
+    for (size_t i = 0; i < runs && result == OUTCOME_DONE; i++) {
+        result = session_run(self, options, elapsed_ms);
+    }
+    outcome written = report(sl_trace_write(trace, self->line->trace_path));
+    sl_trace_release(trace);
+    return result == OUTCOME_DONE ? written : result;
 }
 
 void session_close(session *self) {

@@ -39,7 +39,10 @@ outcome session_add_input(session *self, const char *name, sl_value *value);
 /* Loads the model again, into a Runtime that has room set aside for the inputs added since. */
 outcome session_reopen(session *self);
 
-/* Replaces `outputs`. */
-outcome session_run(session *self, bool warm, double *elapsed_ms);
+/* Replaces `outputs`. Fills in `options.size`. */
+outcome session_run(session *self, sl_run_options options, double *elapsed_ms);
+
+/* As session_run, `runs` times, and writes the --trace file, also if a run fails. */
+outcome session_trace(session *self, size_t runs, double *elapsed_ms);
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef SLUICE_SLUICE_H
 #define SLUICE_SLUICE_H
 
+#include "sluice/builder.h"
 #include "sluice/device.h"
 #include "sluice/executor.h"
 #include "sluice/lifetime.h"
@@ -11,6 +12,7 @@
 #include "sluice/run.h"
 #include "sluice/runtime.h"
 #include "sluice/status.h"
+#include "sluice/trace.h"
 #include "sluice/value.h"
 
 #endif

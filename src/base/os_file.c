@@ -101,6 +101,20 @@ static int write_pieces(int descriptor, const sl_bytes *pieces, size_t piece_cou
     return 0;
 }
 
+sl_status sl_os_create(const char *path, int *descriptor) {
+    int opened = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (opened < 0) {
+        return sl_fail_errno(SL_CODE_IO, errno, "cannot be written");
+    }
+    *descriptor = opened;
+    return SL_OK;
+}
+
+sl_status sl_os_write(int descriptor, const void *from, size_t bytes) {
+    int error = write_pieces(descriptor, &(sl_bytes){from, bytes}, 1);
+    return error ? sl_fail_errno(SL_CODE_IO, error, "cannot be written") : SL_OK;
+}
+
 sl_status sl_os_replace_file(const char *path, const sl_bytes *pieces, size_t piece_count) {
     static atomic_uint serial;
     const char *slash = strrchr(path, '/');

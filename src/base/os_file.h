@@ -24,6 +24,10 @@ bool sl_stamps_equal(const sl_file_stamp *a, const sl_file_stamp *b);
 sl_status sl_os_read(int descriptor, uint64_t offset, void *to, size_t bytes);
 void sl_os_close(int descriptor);
 
+/* Opens a file for writing in place, emptied or new. It may be a pipe or a device. */
+sl_status sl_os_create(const char *path, int *descriptor);
+sl_status sl_os_write(int descriptor, const void *from, size_t bytes);
+
 /* Reads the start of a small file such as those in /proc, and ends it with a zero. */
 bool sl_os_read_text(const char *path, char *text, size_t capacity);
 
