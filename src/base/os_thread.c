@@ -2,6 +2,7 @@
 #include "base/os_thread.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -15,6 +16,10 @@ int64_t sl_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+void sl_yield(void) {
+    sched_yield();
 }
 
 void sl_mutex_init(sl_mutex *mutex) {

@@ -24,6 +24,9 @@ static inline void sl_relax(void) {
 #endif
 }
 
+/* Lets another thread have this CPU, if one is waiting for it. */
+void sl_yield(void);
+
 /* Neither a mutex nor a condition holds a resource, so there is nothing to destroy. Initialising
  * one again is how a forked child forgets the threads that held it or waited on it. */
 typedef struct sl_mutex {

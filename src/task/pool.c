@@ -6,6 +6,9 @@
 /* Longer than the gap between two steps of a run. */
 #define IDLE_SPIN (100 * SL_MICROSECOND)
 
+/* Most waits between steps end within this, sooner than a system call could. */
+#define GREEDY_SPIN (10 * SL_MICROSECOND)
+
 /* While another thread is in the last tile of a loop, the next step is at most one tile away. */
 #define TILE_SPIN (2 * SL_MILLISECOND)
 
@@ -164,6 +167,15 @@ static bool work_once(sl_pool *pool, unsigned seat, const sl_guest *guest) {
     return false;
 }
 
+/* One turn of a spin. On a busy machine, the thread that we wait for may be waiting for our CPU. */
+static void spin_once(int64_t spun) {
+    if (spun < GREEDY_SPIN) {
+        sl_relax();
+    } else {
+        sl_yield();
+    }
+}
+
 /* Unlocks, and spins until there is news (true) or none is likely soon. */
 static bool spin_for_news(sl_pool *pool) {
     unsigned seen = atomic_load_explicit(&pool->news, memory_order_relaxed);
@@ -177,7 +189,7 @@ static bool spin_for_news(sl_pool *pool) {
         if (atomic_load_explicit(&pool->loops_running, memory_order_relaxed) > 0) {
             give_up = sl_min(now + IDLE_SPIN, start + TILE_SPIN);
         }
-        sl_relax();
+        spin_once(now - start);
     }
     sl_lock(&pool->lock);
     return atomic_load_explicit(&pool->news, memory_order_relaxed) != seen;
@@ -219,7 +231,12 @@ static void *worker_main(void *argument) {
 
 sl_status sl_pool_start(sl_pool *pool) {
     sl_lock(&pool->lock);
-    sl_status status = pool->worker_count > 0 ? SL_OK : add_worker(pool);
+    sl_status status = SL_OK;
+    if (pool->stopping) {
+        status = sl_fail(SL_CODE_STATE, "the Runtime has shut down");
+    } else if (pool->worker_count == 0) {
+        status = add_worker(pool);
+    }
     sl_unlock(&pool->lock);
     return status;
 }
@@ -244,11 +261,27 @@ void sl_pool_submit(sl_pool *pool, sl_task *task) {
     publish_and_unlock(pool, 1);
 }
 
+bool sl_pool_withdraw(sl_pool *pool, sl_task *task) {
+    sl_lock(&pool->lock);
+    sl_task *previous = NULL;
+    sl_task *each = pool->tasks.first;
+    for (; each && each != task; each = each->next) {
+        previous = each;
+    }
+    if (each) {
+        sl_tasks_take(&pool->tasks, previous);
+        pool->demand--;
+    }
+    sl_unlock(&pool->lock);
+    return each != NULL;
+}
+
 static void await_helpers(sl_pool *pool, loop *work) {
-    int64_t give_up = sl_now() + TILE_SPIN;
+    int64_t start = sl_now();
     while (atomic_load_explicit(&work->helpers, memory_order_acquire) > 0) {
-        if (sl_now() < give_up) {
-            sl_relax();
+        int64_t spun = sl_now() - start;
+        if (spun < TILE_SPIN) {
+            spin_once(spun);
             continue;
         }
         sl_lock(&pool->lock);
