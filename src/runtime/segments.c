@@ -31,7 +31,13 @@ static sl_status find_plan(sl_run *run) {
 }
 
 sl_status sl_run_plan(sl_run *run, size_t *minimum) {
-    SL_TRY(find_plan(run));
+    sl_planner planner = run->model->compiled->planner;
+    if (planner.compact) {
+        SL_TRY(find_plan(run));
+    } else { /* the plan that a Runtime with a limit would make */
+        planner.compact = true;
+        SL_TRY(sl_plan_create(&planner, run->next_node, run->ports.live, &run->plan));
+    }
     *minimum = minimum_of(run);
     return SL_OK;
 }
@@ -151,7 +157,7 @@ static sl_status open_ports(sl_run *run) {
 }
 
 void sl_run_start(sl_task *task, unsigned seat) {
-    sl_run *run = SL_CONTAINER_OF(task, sl_run, task);
+    sl_run *run = SL_CONTAINER_OF(task, sl_run, first);
     run->start_time = sl_now();
     observe_run(run, SL_AT_START);
     if (!sl_outcome_should_stop(&run->outcome)) {
@@ -163,5 +169,5 @@ void sl_run_start(sl_task *task, unsigned seat) {
     }
     int64_t share = atomic_load(&run->model->compiled->first_run_time) / KEEPING_SHARE;
     atomic_store(&run->keeping_time, run->warm ? INT64_MAX : share);
-    start_segment(task, seat);
+    start_segment(&run->task, seat);
 }
