@@ -5,7 +5,7 @@
 enum {
     /* Rows of a row-major source packed together: each panel gets one run of several lines, and the
      * processor can still follow every row as a stream. */
-    ROW_GROUP = 8,
+    ROW_GROUP = 16,
     /* Columns transposed together, so that the lines being written stay in the first cache. */
     COLUMN_BLOCK = 64
 };
