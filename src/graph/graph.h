@@ -27,6 +27,7 @@ typedef struct sl_node {
     sl_id *after;
     size_t after_count;
     uint32_t device; /* index in the Runtime */
+    bool placed;     /* the user chose `device`, so it must run there */
 } sl_node;
 
 /* A placeholder stands for a constant that operators cannot use: one whose `tensor` fails

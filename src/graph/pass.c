@@ -23,7 +23,7 @@ int64_t sl_node_int(const sl_node *node, const char *name, int64_t absent) {
 }
 
 bool sl_pass_may_rewrite(const sl_pass *pass, const sl_node *node) {
-    bool may = node->output_count > 0 && !(node->op->traits & SL_OP_OPAQUE) && node->device == 0 &&
+    bool may = node->output_count > 0 && !(node->op->traits & SL_OP_OPAQUE) && !node->placed &&
                node->after_count == 0;
     for (size_t i = 0; may && i < node->output_count; i++) {
         may = node->outputs[i] == SL_NO_ID || !pass->awaited[node->outputs[i]];

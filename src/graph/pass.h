@@ -36,7 +36,7 @@ bool sl_node_is(const sl_node *node, const char *type);
 const sl_attribute *sl_node_attribute(const sl_node *node, const char *name);
 int64_t sl_node_int(const sl_node *node, const char *name, int64_t absent);
 
-/* False for a node that is opaque, is on another device, or is at either end of a control edge. */
+/* False for a node that is opaque, has been placed, or is at either end of a control edge. */
 bool sl_pass_may_rewrite(const sl_pass *pass, const sl_node *node);
 
 /* Whether a node is this operator, and may be rewritten. */

@@ -26,7 +26,7 @@ static sl_status place_nodes(sl_compiled *compiled) {
     const sl_graph *graph = compiled->graph;
     for (size_t i = 0; i < graph->nodes.count; i++) {
         sl_node *node = graph->nodes.items[i];
-        uint32_t index = node->device ? node->device : compiled->device;
+        uint32_t index = node->placed ? node->device : compiled->device;
         if (index == 0 || node->op->view) {
             continue;
         }
@@ -35,7 +35,7 @@ static sl_status place_nodes(sl_compiled *compiled) {
         if (device->backend.supports(device->backend.context, node->domain, node->type,
                                      node->opset)) {
             node->device = index;
-        } else if (node->device) {
+        } else if (node->placed) {
             return sl_node_blame(
                 node, sl_fail(SL_CODE_UNSUPPORTED, "device \"%s\" cannot run it", device->name));
         }

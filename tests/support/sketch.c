@@ -98,6 +98,7 @@ static void add_node(sl_graph *graph, int opset, char **words, size_t count) {
             node->after[node->after_count++] = intern(graph, word + 1);
         } else if (word[0] == '@') {
             node->device = (uint32_t)strtoul(word + 1, NULL, 10);
+            node->placed = true;
         } else {
             if (strchr("-0123456789", word[0]) && !sketch_symbol(graph, word)->constant) {
                 fill(graph, add_constant(graph, word, SL_FLOAT32, 0, NULL), word);
