@@ -34,6 +34,8 @@ SL_API float sl_operation_float(const sl_operation *operation, const char *name,
 SL_API const char *sl_operation_string(const sl_operation *operation, const char *name);
 SL_API const int64_t *sl_operation_ints(const sl_operation *operation, const char *name,
                                         size_t *count);
+SL_API const float *sl_operation_floats(const sl_operation *operation, const char *name,
+                                        size_t *count);
 
 /* An asynchronous operator's promise to end. */
 typedef struct sl_completion sl_completion;

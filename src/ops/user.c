@@ -101,3 +101,9 @@ const int64_t *sl_operation_ints(const sl_operation *operation, const char *name
     *count = item ? item->count : 0;
     return item ? item->integers : NULL;
 }
+
+const float *sl_operation_floats(const sl_operation *operation, const char *name, size_t *count) {
+    const sl_attribute *item = find(operation, name, SL_ATTRIBUTE_FLOATS);
+    *count = item ? item->count : 0;
+    return item ? item->reals : NULL;
+}
