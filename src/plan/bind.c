@@ -43,7 +43,8 @@ static sl_status use_weight(sl_draft *draft, const sl_item *item, sl_weight_use 
     sl_recipe_plain(&recipe, block->constant);
     use->offset = byte_offset(item);
     use->output_axis = -1;
-    return sl_weights_find(draft->planner->weights, block->id, &recipe, &use->storage);
+    return sl_weights_find(draft->planner->weights, block->id, &recipe, &draft->plan->arena,
+                           &use->storage);
 }
 
 static sl_status list_weights(sl_draft *draft, const sl_draft_step *step, sl_compute *compute) {

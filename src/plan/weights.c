@@ -1,20 +1,31 @@
 /* The table of recipes, and evicting what they have made resident. */
 #include "plan/weights.h"
 
+/* Room for a tied embedding, which is a table and a matrix both ways round. Without a bound, slices
+ * that follow the input's shape would add a form for every shape. */
+enum {
+    MOST_COPIES = 4
+};
+
 typedef struct sl_weight {
     sl_recipe recipe;
-    struct sl_weight *next_form, *older;
+    struct sl_weight *next_in_bucket, *older;
 } weight;
+
+/* Each form in a plan is some symbol's value, so a bucket for each symbol keeps the lists short. */
+typedef struct sl_weight_slot {
+    weight *bucket;
+    int64_t elements; /* in all the forms of this symbol */
+} slot;
 
 sl_status sl_weights_init(sl_weights *weights, sl_heap *heap, size_t symbol_count) {
     *weights = (sl_weights){.heap = heap, .symbol_count = symbol_count};
     sl_mutex_init(&weights->lock);
-    return sl_allocate_zeroed(&heap->lasting, symbol_count * sizeof(weight *),
-                              (void *)&weights->forms);
+    return sl_allocate_zeroed(&heap->lasting, symbol_count * sizeof(slot), &weights->slots);
 }
 
 void sl_weights_destroy(sl_weights *weights) {
-    if (!weights->forms) {
+    if (!weights->slots) {
         return;
     }
     sl_allocator *allocator = &weights->heap->lasting;
@@ -24,36 +35,64 @@ void sl_weights_destroy(sl_weights *weights) {
         sl_storage_evict(&entry->recipe.storage, weights->heap);
         sl_release(allocator, entry, sizeof *entry);
     }
-    sl_release(allocator, (void *)weights->forms, weights->symbol_count * sizeof(weight *));
+    sl_release(allocator, weights->slots, weights->symbol_count * sizeof(slot));
 }
 
-/* Finds an equal entry, or else adds `added`, which may be NULL. */
-static weight *find_or_add(sl_weights *weights, sl_id id, const sl_recipe *recipe, weight *added) {
+static int64_t elements_of(const sl_recipe *recipe) {
+    return sl_tensor_count(recipe->kernels ? &recipe->packing.view : &recipe->constant->tensor);
+}
+
+/* A weight that is split has many forms, which differ in their offsets. */
+static weight **bucket_of(const sl_weights *weights, sl_id id, const sl_recipe *recipe) {
+    uint64_t mixed = (uint64_t)recipe->offset * UINT64_C(0x9e3779b97f4a7c15) >> 32;
+    return &weights->slots[(id + mixed) % weights->symbol_count].bucket;
+}
+
+/* Finds an equal entry, or else adds `added`, which may be NULL, unless the symbol is `full`. */
+static weight *find_or_add(sl_weights *weights, sl_id id, const sl_recipe *recipe, weight *added,
+                           bool *full) {
+    weight **bucket = bucket_of(weights, id, recipe);
     sl_lock(&weights->lock);
-    weight *found = weights->forms[id];
+    weight *found = *bucket;
     while (found && !sl_recipes_equal(&found->recipe, recipe)) {
-        found = found->next_form;
+        found = found->next_in_bucket;
     }
-    if (!found && added) {
-        added->next_form = weights->forms[id];
+    int64_t elements = weights->slots[id].elements + elements_of(recipe);
+    *full = !found && elements > MOST_COPIES * sl_tensor_count(&recipe->constant->tensor);
+    if (!found && !*full && added) {
+        added->next_in_bucket = *bucket;
         added->older = weights->newest;
-        found = weights->forms[id] = weights->newest = added;
+        found = *bucket = weights->newest = added;
+        weights->slots[id].elements = elements;
     }
     sl_unlock(&weights->lock);
     return found;
 }
 
-sl_status sl_weights_find(sl_weights *weights, sl_id id, const sl_recipe *recipe,
+/* Its claim is never given up, so no run can make it resident. */
+static sl_status make_streamed(const sl_recipe *recipe, sl_arena *arena, sl_storage **storage) {
+    sl_recipe *copy = NULL;
+    SL_TRY(sl_arena_copy(arena, recipe, sizeof *recipe, (void *)&copy));
+    atomic_init(&copy->storage.claimed, true);
+    *storage = &copy->storage;
+    return SL_OK;
+}
+
+sl_status sl_weights_find(sl_weights *weights, sl_id id, const sl_recipe *recipe, sl_arena *arena,
                           sl_storage **storage) {
-    weight *found = find_or_add(weights, id, recipe, NULL);
-    if (!found) {
+    bool full = false;
+    weight *found = find_or_add(weights, id, recipe, NULL, &full);
+    if (!found && !full) {
         weight *added = NULL;
         SL_TRY(sl_allocate(&weights->heap->lasting, sizeof *added, &added));
         added->recipe = *recipe;
-        found = find_or_add(weights, id, recipe, added);
+        found = find_or_add(weights, id, recipe, added, &full);
         if (found != added) {
             sl_release(&weights->heap->lasting, added, sizeof *added);
         }
+    }
+    if (!found) {
+        return make_streamed(recipe, arena, storage);
     }
     *storage = &found->recipe.storage;
     return SL_OK;
