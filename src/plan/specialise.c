@@ -5,11 +5,35 @@
 /* A plan is reused only if the contents that it rests on are this cheap to keep and compare. */
 #define LARGEST_KEY SL_KIB
 
+enum {
+    PAGE_SYMBOLS = 256
+};
+
+/* Items are kept by symbol in pages, so that a short segment of a long graph is quick to plan. */
+typedef struct page {
+    sl_item *items[PAGE_SYMBOLS];
+} page;
+
 typedef struct walker {
     sl_draft *draft;
     sl_live *const *live;
-    sl_item **items; /* by symbol */
+    page **pages;
 } walker;
+
+static sl_item *find_item(const walker *at, sl_id id) {
+    const page *holder = at->pages[id / PAGE_SYMBOLS];
+    return holder ? holder->items[id % PAGE_SYMBOLS] : NULL;
+}
+
+static sl_status add_item(walker *at, sl_id id, sl_item **item) {
+    page **holder = &at->pages[id / PAGE_SYMBOLS];
+    if (!*holder) {
+        SL_TRY(SL_NEW(at->draft->arena, *holder, 1));
+    }
+    SL_TRY(SL_NEW(at->draft->arena, *item, 1));
+    (*holder)->items[id % PAGE_SYMBOLS] = *item;
+    return SL_OK;
+}
 
 /* Makes an import's contents part of what the plan holds for. */
 static sl_status rest_on_contents(walker *at, sl_item *item) {
@@ -52,14 +76,13 @@ static void refer_to_constant(sl_id id, const sl_constant *constant, sl_item *it
 
 /* The item for a symbol. One that this segment has not made is a constant or an import. */
 static sl_status item_for(walker *at, sl_id id, sl_item **item) {
-    if (id == SL_NO_ID || at->items[id]) {
-        *item = id == SL_NO_ID ? NULL : at->items[id];
+    *item = id == SL_NO_ID ? NULL : find_item(at, id);
+    if (id == SL_NO_ID || *item) {
         return SL_OK;
     }
-    sl_item *made = NULL;
-    SL_TRY(SL_NEW(at->draft->arena, made, 1));
+    SL_TRY(add_item(at, id, item));
+    sl_item *made = *item;
     SL_TRY(SL_NEW(at->draft->arena, made->block, 1));
-    *item = at->items[id] = made;
     const sl_constant *constant = at->draft->planner->graph->symbols.items[id].constant;
     if (constant) {
         refer_to_constant(id, constant, made);
@@ -107,8 +130,7 @@ static sl_status create_outputs(walker *at, sl_stage *stage) {
     const sl_node *node = stage->node;
     for (size_t i = 0; i < node->output_count; i++) {
         if (node->outputs[i] != SL_NO_ID) {
-            SL_TRY(SL_NEW(at->draft->arena, stage->outputs[i], 1));
-            at->items[node->outputs[i]] = stage->outputs[i];
+            SL_TRY(add_item(at, node->outputs[i], &stage->outputs[i]));
             stage->call.outputs[i] = &stage->outputs[i]->tensor;
         }
     }
@@ -149,7 +171,7 @@ static sl_status keep(walker *at, const sl_stage *made) {
         SL_TRY(SL_NEW(draft->arena, stage->after, node->after_count));
     }
     for (size_t i = 0; i < node->after_count; i++) {
-        sl_item *earlier = at->items[node->after[i]];
+        sl_item *earlier = find_item(at, node->after[i]);
         if (earlier && earlier->producer) { /* anything else exists before the segment starts */
             earlier->producer->fusable = false;
             stage->after[i] = earlier;
@@ -214,7 +236,7 @@ sl_status sl_draft_specialise(sl_draft *draft, sl_live *const *live) {
     const sl_graph *graph = draft->planner->graph;
     sl_plan *plan = draft->plan;
     walker at = {.draft = draft, .live = live};
-    SL_TRY(SL_NEW(draft->arena, at.items, graph->symbols.count));
+    SL_TRY(SL_NEW(draft->arena, at.pages, graph->symbols.count / PAGE_SYMBOLS + 1));
     bool ready = true;
     for (plan->end_node = plan->first_node; plan->end_node < graph->nodes.count; plan->end_node++) {
         const sl_node *node = graph->nodes.items[plan->end_node];
