@@ -65,11 +65,11 @@ static bool can_overwrite(const sl_draft_step *step, uint32_t index, size_t inpu
 /* Lets a step write its output over an input that nothing later reads. */
 static sl_status work_in_place(sl_draft *draft, uint32_t index) {
     const sl_draft_step *step = &draft->steps.items[index];
-    sl_block *output = step->operands[step->input_count]->block;
-    if (step->step.kind != SL_STEP_COMPUTE || output->kind != SL_BLOCK_ARENA) {
+    if (step->step.kind != SL_STEP_COMPUTE) {
         return SL_OK;
     }
-    for (size_t input = 0; input < step->input_count; input++) {
+    sl_block *output = step->operands[step->input_count]->block;
+    for (size_t input = 0; output->kind == SL_BLOCK_ARENA && input < step->input_count; input++) {
         if (can_overwrite(step, index, input)) {
             sl_block *taken = step->operands[input]->block;
             SL_TRY(wait_for_users(draft, index, taken, 1));
