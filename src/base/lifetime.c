@@ -11,8 +11,9 @@ typedef struct entry {
     void (*destroy)(void *);
     const sl_fork_handlers *handlers; /* NULL unless a forked child keeps it */
     void *context;
-    bool ending;      /* `destroy` is running */
-    sl_thread thread; /* the one that registered it; once ending, the one that destroys it */
+    sl_thread owner; /* the thread that registered it */
+    bool ending;     /* `destroy` is running, on `ender` */
+    sl_thread ender;
 } entry;
 
 static struct {
@@ -27,6 +28,14 @@ static struct {
 
 static entry *entry_of(sl_link *link) {
     return SL_CONTAINER_OF(link, entry, link);
+}
+
+static bool is_ending_here(const entry *item) {
+    return item->ending && sl_thread_is_current(item->ender);
+}
+
+static bool is_ending_elsewhere(const entry *item) {
+    return item->ending && !sl_thread_is_current(item->ender);
 }
 
 static void forget(entry *item) {
@@ -52,8 +61,10 @@ static void after_fork(bool in_child) {
         if (item->handlers) {
             item->handlers->after(item->context, in_child);
         }
-        if (in_child &&
-            (!item->handlers || (item->ending && !sl_thread_is_current(item->thread)))) {
+        if (in_child && is_ending_elsewhere(item)) {
+            item->ending = false; /* that thread is gone, so the child must end it by itself */
+        }
+        if (in_child && !item->handlers && !item->ending) {
             forget(item);
         }
     }
@@ -77,12 +88,21 @@ static void after_fork_in_child(void) {
 static void end(entry *item) {
     SL_ASSERT_HELD(&registry.lock);
     item->ending = true;
-    item->thread = sl_thread_current();
+    item->ender = sl_thread_current();
     sl_unlock(&registry.lock);
     item->destroy(item->context);
     sl_lock(&registry.lock);
     forget(item);
     sl_wake_all(&registry.ended);
+}
+
+/* What is older must outlast an entry, so one that another thread is ending is waited for. */
+static void end_or_await(entry *item) {
+    if (item->ending) {
+        sl_wait(&registry.ended, &registry.lock, SL_NEVER);
+    } else {
+        end(item);
+    }
 }
 
 /* The newest entry of a scope, leaving out those whose `destroy` this thread is already inside. */
@@ -91,8 +111,8 @@ static entry *newest(sl_scope scope, bool own_only) {
     for (sl_link *link = registry.entries.previous; link != &registry.entries;
          link = link->previous) {
         entry *item = entry_of(link);
-        bool own = sl_thread_is_current(item->thread);
-        if (item->scope == scope && !(item->ending && own) && (own || !own_only)) {
+        if (item->scope == scope && !is_ending_here(item) &&
+            (!own_only || sl_thread_is_current(item->owner))) {
             return item;
         }
     }
@@ -103,7 +123,7 @@ static void at_thread_exit(void *unused) {
     (void)unused;
     sl_lock(&registry.lock);
     for (entry *item; (item = newest(SL_SCOPE_THREAD, true));) {
-        end(item);
+        end_or_await(item);
     }
     sl_unlock(&registry.lock);
 }
@@ -124,7 +144,7 @@ static sl_status add(entry wanted, sl_resource *resource) {
     entry *item = NULL;
     SL_TRY(sl_allocate(sl_system_allocator(), sizeof *item, &item));
     *item = wanted;
-    item->thread = sl_thread_current();
+    item->owner = sl_thread_current();
     sl_link_init(&item->link);
     sl_lock(&registry.lock);
     sl_status status = get_ready(item->scope);
@@ -174,23 +194,28 @@ void sl_resource_release(sl_resource resource) {
     sl_unlock(&registry.lock);
 }
 
-bool sl_lifetime_withdraw(sl_resource resource, bool may_wait) {
+void sl_lifetime_withdraw(sl_resource resource) {
     sl_lock(&registry.lock);
-    entry *item = find(resource);
-    for (; item && item->ending && may_wait && !sl_thread_is_current(item->thread);
-         item = find(resource)) {
+    entry *item = NULL;
+    while ((item = find(resource)) && is_ending_elsewhere(item)) {
         sl_wait(&registry.ended, &registry.lock, SL_NEVER);
     }
-    bool withdrawn = !item || !item->ending;
-    if (item && withdrawn) {
+    if (item &&
+        item->ending) { /* listed until its `destroy` returns, but no longer a fork's care */
+        item->handlers = NULL;
+    } else if (item) {
         forget(item);
     }
     sl_unlock(&registry.lock);
-    return withdrawn;
 }
 
 void sl_resource_leak(sl_resource resource) {
-    sl_lifetime_withdraw(resource, false);
+    sl_lock(&registry.lock);
+    entry *item = find(resource);
+    if (item && !item->ending) {
+        forget(item);
+    }
+    sl_unlock(&registry.lock);
 }
 
 /* Puts `thread`, if any, in the place of the last stray, and joins that one. */
@@ -216,11 +241,7 @@ void sl_teardown(void) {
     sl_lock(&registry.lock);
     for (entry *item;
          (item = newest(SL_SCOPE_THREAD, false)) || (item = newest(SL_SCOPE_GLOBAL, false));) {
-        if (item->ending) { /* on another thread; what is older must outlast it */
-            sl_wait(&registry.ended, &registry.lock, SL_NEVER);
-        } else {
-            end(item);
-        }
+        end_or_await(item);
     }
     if (registry.has_key) { /* or a later thread exit would call into an unloaded library */
         sl_thread_key_delete(registry.key);

@@ -18,9 +18,9 @@ typedef struct sl_fork_handlers {
 sl_status sl_lifetime_register(void (*destroy)(void *), const sl_fork_handlers *handlers,
                                void *context, sl_resource *resource);
 
-/* Forgets a resource. If another thread is destroying it, waits until that is over (so `context`
- * may then be freed) unless `may_wait` is false; returns false in that case alone. */
-bool sl_lifetime_withdraw(sl_resource resource, bool may_wait);
+/* Forgets a resource, so that its `context` may be freed. If another thread is destroying it, waits
+ * until that is over. */
+void sl_lifetime_withdraw(sl_resource resource);
 
 /* For a thread that cannot join itself. It is joined before the library's code can go away. */
 void sl_lifetime_join_later(sl_thread thread);

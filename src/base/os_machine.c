@@ -20,7 +20,7 @@ size_t sl_os_page_bytes(void) {
 }
 
 sl_status sl_os_map(size_t bytes, void **pages) {
-    size_t slack = bytes >= HUGE_PAGE ? HUGE_PAGE : 0;
+    size_t slack = bytes >= HUGE_PAGE && bytes <= SIZE_MAX - HUGE_PAGE ? HUGE_PAGE : 0;
     char *mapped =
         mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED) {

@@ -128,7 +128,10 @@ static sl_compiled *find_shared(sl_runtime *runtime, const char *path, uint32_t 
     sl_lock(&runtime->lock);
     SL_EACH_LINK(link, &runtime->compiled) {
         sl_compiled *each = sl_compiled_of(link);
-        if (sl_stamps_equal(&each->stamp, &stamp) && strcmp(each->label, path) == 0 &&
+        /* External data is found from the path, so another path to the file may lead to other data.
+         */
+        if (sl_stamps_equal(&each->stamp, &stamp) &&
+            (each->graph->files.count == 1 || strcmp(each->label, path) == 0) &&
             each->device == device && !each->unsupported &&
             each->extensions == atomic_load(&runtime->extensions)) {
             found = each;
@@ -183,6 +186,8 @@ void sl_compiled_release(sl_compiled *compiled, bool was_evicted) {
     bool last = --compiled->references == 0;
     if (last) {
         sl_link_remove(&compiled->link);
+    } else if (!was_evicted && compiled->evicted == compiled->references) {
+        sl_compiled_trim(compiled); /* it was the last that could run */
     }
     sl_unlock(&runtime->lock);
     if (last) {

@@ -7,11 +7,7 @@
 #define TEARDOWN_PATIENCE (2000 * SL_MILLISECOND)
 
 static bool on_own_thread(sl_runtime *runtime) {
-    sl_status refusal = sl_runtime_check_may_block(runtime);
-    sl_worker *worker = sl_worker_current();
-    bool own = refusal || worker == &runtime->callbacks || worker == &runtime->releaser.worker;
-    sl_status_release(refusal);
-    return own;
+    return sl_runtime_needs_this_thread(runtime) || sl_worker_current() == &runtime->callbacks;
 }
 
 static void refuse_requests(sl_runtime *runtime, sl_stop_mode mode) {
@@ -76,7 +72,7 @@ static void end_threads(sl_runtime *runtime) {
 static void destroy(sl_runtime *runtime) {
     sl_releaser_drain(&runtime->releaser, SL_NEVER);
     end_threads(runtime);
-    sl_lifetime_withdraw(runtime->resource, true);
+    sl_lifetime_withdraw(runtime->resource);
     sl_runtime_free(runtime);
 }
 
@@ -89,18 +85,22 @@ void sl_runtime_hold(sl_runtime *runtime) {
     atomic_fetch_add_explicit(&runtime->handles, 1, memory_order_relaxed);
 }
 
-void sl_runtime_drop(sl_runtime *runtime) {
+static void drop(sl_runtime *runtime, bool may_wait) {
     if (atomic_fetch_sub_explicit(&runtime->handles, 1, memory_order_acq_rel) > 1) {
         return;
     }
     refuse_requests(runtime, SL_STOP_DRAIN);
-    if (on_own_thread(runtime)) {
+    if (!may_wait || on_own_thread(runtime)) {
         runtime->last_task.run = destroy_from_callback_thread;
         sl_requests_run_last(runtime, &runtime->last_task);
     } else {
         await_requests(runtime, SL_NEVER);
         destroy(runtime);
     }
+}
+
+void sl_runtime_drop(sl_runtime *runtime) {
+    drop(runtime, true);
 }
 
 void sl_runtime_release(sl_runtime *runtime) {
@@ -116,6 +116,31 @@ static bool hold_unless_ending(sl_runtime *runtime) {
     return handles > 0;
 }
 
+static void dispose_of_nothing(sl_held *held) {
+    (void)held;
+}
+
+/* Buffers that are still held may have copies on the streams, and no release follows those. */
+static bool drain_streams(sl_runtime *runtime, int64_t deadline) {
+    sl_held *fence = &runtime->fence;
+    sl_status status = SL_OK;
+    if (sl_runtime_device_count(runtime) > 1) {
+        status =
+            sl_held_init(fence, &runtime->releaser, &runtime->heap.ledger, 0, dispose_of_nothing);
+        for (size_t i = 1; i < sl_runtime_device_count(runtime); i++) {
+            sl_device *device = &runtime->places[i]->device;
+            for (unsigned j = 0; !status && j < device->stream_count; j++) {
+                status =
+                    atomic_load(&device->lost) ? SL_OK : sl_held_use(fence, &device->streams[j]);
+            }
+        }
+        sl_held_release(fence);
+    }
+    bool fenced = !status;
+    sl_status_release(status);
+    return sl_releaser_drain(&runtime->releaser, deadline) && fenced;
+}
+
 /* Ends the threads but frees nothing, since other threads may still hold handles. The registry
  * keeps the Runtime from being freed while this runs. */
 static void tear_down(void *context) {
@@ -126,10 +151,11 @@ static void tear_down(void *context) {
         return;
     }
     if (hold_unless_ending(runtime)) {
-        if (await_requests(runtime, deadline) && sl_releaser_drain(&runtime->releaser, deadline)) {
+        bool idle = await_requests(runtime, deadline) && drain_streams(runtime, deadline);
+        if (idle) {
             end_threads(runtime);
         }
-        sl_runtime_drop(runtime);
+        drop(runtime, idle);
         return;
     }
     sl_lock(&runtime->lock);
@@ -164,7 +190,8 @@ static void start_afresh(sl_runtime *runtime) {
     sl_condition_init(&runtime->changed);
     runtime->requests = 0;
     runtime->when_idle = (sl_tasks){0};
-    runtime->closed = runtime->closing;
+    runtime->closing = false;
+    runtime->closed = atomic_load(&runtime->handles) == 0; /* whoever was ending it is not here */
     sl_models_after_fork(runtime);
 }
 

@@ -157,9 +157,9 @@ void sl_model_leave(sl_model *model) {
     }
 }
 
-void sl_model_unreference(sl_model *model) {
+void sl_model_unreference_and_unlock(sl_model *model) {
     sl_runtime *runtime = model->runtime;
-    sl_lock(&runtime->lock);
+    SL_ASSERT_HELD(&runtime->lock);
     bool last = --model->references == 0;
     if (last) {
         sl_link_remove(&model->link);
@@ -170,6 +170,11 @@ void sl_model_unreference(sl_model *model) {
     }
 }
 
+void sl_model_unreference(sl_model *model) {
+    sl_lock(&model->runtime->lock);
+    sl_model_unreference_and_unlock(model);
+}
+
 void sl_model_release(sl_model *model) {
     if (!model) {
         return;
@@ -177,8 +182,7 @@ void sl_model_release(sl_model *model) {
     sl_runtime *runtime = model->runtime;
     sl_lock(&runtime->lock);
     model->handles--;
-    sl_unlock(&runtime->lock);
-    sl_model_unreference(model);
+    sl_model_unreference_and_unlock(model);
     sl_runtime_drop(runtime);
 }
 

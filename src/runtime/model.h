@@ -43,8 +43,9 @@ sl_status sl_model_check_runnable(sl_model *model);
 /* With the Runtime's lock held: a run or its load has ended. */
 void sl_model_leave(sl_model *model);
 
-/* Gives up a reference, without the lock. */
+/* Gives up a reference, without the lock or with it. */
 void sl_model_unreference(sl_model *model);
+void sl_model_unreference_and_unlock(sl_model *model);
 
 /* In a forked child, with the lock held. */
 void sl_models_after_fork(sl_runtime *runtime);

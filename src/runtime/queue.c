@@ -19,15 +19,42 @@ static void make_active(sl_queue *queue, sl_run *run) {
 
 static void start(sl_queue *queue, sl_run *run) {
     make_active(queue, run);
-    sl_pool_submit(&queue->runtime->pool, &run->task);
+    sl_pool_submit(&queue->runtime->pool, &run->first);
 }
 
-/* A run that stops while it waits has nothing to undo, so it ends without needing a seat. Returns
+/* Keeps a run from starting, unless it has. An active one may still be waiting for a seat. */
+static bool hold_back(sl_queue *queue, sl_run *run) {
+    SL_ASSERT_HELD(&queue->runtime->lock);
+    return run->phase == SL_RUN_WAITING ||
+           (run->phase == SL_RUN_ACTIVE && sl_pool_withdraw(&queue->runtime->pool, &run->first));
+}
+
+/* A run that has been held back has nothing to undo, so it ends without needing a seat. Returns
  * with the lock released; the run may be gone by then. */
 static void end_unstarted_and_unlock(sl_queue *queue, sl_run *run) {
     sl_queue_remove(queue, run);
     sl_unlock(&queue->runtime->lock);
     sl_run_end(run);
+}
+
+static sl_run *hold_back_one_that_has_stopped(sl_queue *queue) {
+    sl_link *lists[] = {&queue->waiting, &queue->active};
+    for (size_t i = 0; i < SL_COUNT_OF(lists); i++) {
+        SL_EACH_LINK(link, lists[i]) {
+            if (atomic_load(&run_of(link)->outcome.stopped) && hold_back(queue, run_of(link))) {
+                return run_of(link);
+            }
+        }
+    }
+    return NULL;
+}
+
+/* Unlocks meanwhile. */
+static void end_those_stopped_before_starting(sl_queue *queue) {
+    for (sl_run *run; (run = hold_back_one_that_has_stopped(queue));) {
+        end_unstarted_and_unlock(queue, run);
+        sl_lock(&queue->runtime->lock);
+    }
 }
 
 static bool has_room(const sl_queue *queue) {
@@ -44,33 +71,31 @@ static void start_those_whose_turn_it_is(sl_queue *queue) {
     }
 }
 
-/* The first waiting run whose deadline has passed. If there is none, sets the alarm for the next.
- */
-static sl_run *find_expired(sl_queue *queue) {
-    int64_t now = sl_now();
-    if (now < queue->next_deadline) {
-        return NULL;
-    }
-    int64_t next = SL_NEVER;
-    SL_EACH_LINK(link, &queue->waiting) {
-        if (run_of(link)->outcome.deadline <= now) {
-            return run_of(link);
+/* Fails the runs whose deadline has passed, and sets the alarm for the next. */
+static void expire(sl_queue *queue, int64_t now) {
+    sl_link *lists[] = {&queue->waiting, &queue->active};
+    queue->next_deadline = SL_NEVER;
+    for (size_t i = 0; i < SL_COUNT_OF(lists); i++) {
+        SL_EACH_LINK(link, lists[i]) {
+            sl_outcome *outcome = &run_of(link)->outcome;
+            if (outcome->deadline <= now) {
+                sl_outcome_expire(outcome);
+            } else {
+                queue->next_deadline = sl_min(queue->next_deadline, outcome->deadline);
+            }
         }
-        next = sl_min(next, run_of(link)->outcome.deadline);
     }
-    queue->next_deadline = next;
-    sl_worker_set_alarm(queue->worker, &queue->alarm, next);
-    return NULL;
+    sl_worker_set_alarm(queue->worker, &queue->alarm, queue->next_deadline);
 }
 
 static void look_over(sl_queue *queue, bool was_posted) {
     sl_mutex *lock = &queue->runtime->lock;
     sl_lock(lock);
     queue->review_posted &= !was_posted;
-    for (sl_run *run; (run = find_expired(queue));) {
-        sl_outcome_expire(&run->outcome);
-        end_unstarted_and_unlock(queue, run);
-        sl_lock(lock);
+    int64_t now = sl_now();
+    if (now >= queue->next_deadline) {
+        expire(queue, now);
+        end_those_stopped_before_starting(queue);
     }
     start_those_whose_turn_it_is(queue);
     sl_unlock(lock);
@@ -169,7 +194,7 @@ void sl_queue_remove(sl_queue *queue, sl_run *run) {
 bool sl_queue_cancel(sl_queue *queue, sl_run *run, const char *reason) {
     bool cancelled = sl_outcome_cancel(&run->outcome, reason);
     sl_lock(&queue->runtime->lock);
-    if (run->phase == SL_RUN_WAITING) {
+    if (hold_back(queue, run)) {
         end_unstarted_and_unlock(queue, run);
     } else {
         sl_unlock(&queue->runtime->lock);
@@ -186,9 +211,6 @@ void sl_queue_cancel_all(sl_queue *queue) {
             sl_outcome_cancel(&run_of(link)->outcome, "the Runtime was stopped");
         }
     }
-    while (queue->waiting_count > 0) {
-        end_unstarted_and_unlock(queue, run_of(queue->waiting.next));
-        sl_lock(lock);
-    }
+    end_those_stopped_before_starting(queue);
     sl_unlock(lock);
 }

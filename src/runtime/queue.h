@@ -36,7 +36,7 @@ void sl_queue_remove(sl_queue *queue, sl_run *run);
 /* With the lock held: has the work thread look again, since a waiting run may be able to go. */
 void sl_queue_review(sl_queue *queue);
 
-/* Cancels a run, and ends it if it was still waiting. Says whether it will end as cancelled. */
+/* Cancels a run, and ends it if it has not started. Says whether it will end as cancelled. */
 bool sl_queue_cancel(sl_queue *queue, sl_run *run, const char *reason);
 void sl_queue_cancel_all(sl_queue *queue);
 

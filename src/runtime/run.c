@@ -4,6 +4,12 @@
 #include "base/options.h"
 #include "runtime/request.h"
 
+static _Thread_local bool blocking_here;
+
+bool sl_run_is_blocking_here(void) {
+    return blocking_here;
+}
+
 static sl_queue *queue_of(const sl_run *run) {
     return &sl_station_at(run->runtime, run->device)->queue;
 }
@@ -75,7 +81,8 @@ static sl_status create(sl_model *model, const sl_submission *submission,
                                  .outcome = &made->outcome,
                                  .owner = owner,
                                  .keeping_time = &made->keeping_time},
-                     .task = {.run = sl_run_start, .owner = owner},
+                     .first = {.run = sl_run_start, .owner = owner},
+                     .task.owner = owner,
                      .references = 1};
     sl_ports_init(&made->ports, &runtime->heap);
     sl_outcome_init(&made->outcome,
@@ -126,8 +133,8 @@ void sl_run_end(sl_run *run) {
         sl_wake_all(&runtime->changed);
     }
     sl_model_leave(model);
-    sl_unlock(&runtime->lock);
-    sl_model_unreference(model);
+    /* In the same step, so that a release after the run's end frees the model before it returns. */
+    sl_model_unreference_and_unlock(model);
     if (is_blocking) {
         sl_pool_dismiss(&runtime->pool, &run->guest);
     } else {
@@ -143,27 +150,29 @@ static sl_status copy_errors(sl_status errors) {
     return copies;
 }
 
-/* Sleeps until the run ends, waking only to ask the caller whether it should. */
+/* Sleeps until the run ends, waking only for its deadline and to ask the caller whether it should
+ * go on. Either may end a run that has no thread yet to notice. */
 static void await_as_caller(sl_run *run) {
+    sl_pool *pool = &run->runtime->pool;
     sl_outcome *outcome = &run->outcome;
-    for (bool asks = outcome->interrupted != NULL; !sl_pool_await(
-             &run->runtime->pool, &run->guest, asks ? outcome->next_question : SL_NEVER);) {
-        if (sl_outcome_check_clock(outcome)) {
-            sl_queue_cancel(queue_of(run), run, "the run was interrupted");
-            asks = false;
+    for (bool over = false; !over;) {
+        int64_t question = outcome->interrupted ? outcome->next_question : SL_NEVER;
+        if (sl_pool_await(pool, &run->guest, sl_min(question, outcome->deadline))) {
+            return;
         }
+        over = sl_outcome_check_clock(outcome) || outcome->deadline <= question;
     }
+    sl_queue_cancel(queue_of(run), run, "the run was interrupted");
+    sl_pool_await(pool, &run->guest, SL_NEVER);
 }
 
-static sl_status run_as_caller(sl_run *run, sl_value **outputs) {
-    sl_runtime *runtime = run->runtime;
-    bool admitted = false;
-    SL_TRY(sl_queue_accept(queue_of(run), run, &admitted));
+static sl_status run_as_caller(sl_run *run, bool admitted, sl_value **outputs) {
+    blocking_here = true;
     if (admitted) {
-        sl_pool_visit(&runtime->pool, &run->guest, &run->task);
+        sl_pool_visit(&run->runtime->pool, &run->guest, &run->first);
     }
     await_as_caller(run);
-    retire(runtime);
+    blocking_here = false;
     SL_TRY(copy_errors(run->outcome.errors));
     for (size_t i = 0; outputs && i < run->ports.output_count; i++) {
         outputs[i] = outputs[i] ? outputs[i] : sl_ports_take_output(&run->ports, i);
@@ -178,16 +187,22 @@ static sl_status check_model(const sl_model *model) {
 sl_status sl_model_run(sl_model *model, const sl_input *inputs, size_t input_count,
                        sl_value **outputs, const sl_run_options *options) {
     SL_TRY(check_model(model));
-    SL_TRY(sl_runtime_check_may_block(model->runtime));
-    SL_TRY(sl_pool_start(&model->runtime->pool));
+    sl_runtime *runtime = model->runtime;
+    SL_TRY(sl_runtime_check_may_block(runtime));
+    SL_TRY(sl_pool_start(&runtime->pool));
     sl_submission submission = {.inputs = inputs,
                                 .input_count = input_count,
                                 .outputs = outputs,
                                 .output_count = outputs ? SL_ALL_OUTPUTS : 0};
     sl_run *run = NULL;
     SL_TRY(create(model, &submission, options, true, &run));
-    sl_status status = run_as_caller(run, outputs);
+    bool admitted = false;
+    sl_status refusal = sl_queue_accept(queue_of(run), run, &admitted);
+    sl_status status = refusal ? refusal : run_as_caller(run, admitted, outputs);
     unreference(run);
+    if (!refusal) { /* last, since every handle may have been released meanwhile */
+        retire(runtime);
+    }
     return status;
 }
 

@@ -29,9 +29,9 @@ struct sl_run {
     void *context;
     sl_setting setting;
 
-    /* Whoever holds `task` may touch these. It starts the run, follows each segment, and at last
-     * calls back. */
-    sl_task task;
+    /* Whoever holds one of the tasks may touch these. */
+    sl_task first; /* starts the run; while it is in the pool's queue, the run can be taken back */
+    sl_task task;  /* follows each segment, and at last calls back */
     sl_ports ports;
     sl_plan *plan; /* of the segment in progress */
     sl_frame frame;
@@ -52,8 +52,11 @@ struct sl_run {
 /* Ends a run that is out of the queue: wakes those who wait for it, and posts its callback. */
 void sl_run_end(sl_run *run);
 
-/* What a run's `task` does first: plans and runs one segment after another, then ends the run. */
+/* What a run's `first` task does: plans and runs one segment after another, then ends the run. */
 void sl_run_start(sl_task *task, unsigned seat);
+
+/* Whether the calling thread is inside a blocking run, which cannot end until it returns there. */
+bool sl_run_is_blocking_here(void);
 
 /* Plans the next segment, and says what limit it needs. */
 sl_status sl_run_plan(sl_run *run, size_t *minimum);

@@ -8,7 +8,7 @@
 #include "base/options.h"
 #include "base/os_machine.h"
 #include "base/size.h"
-#include "runtime/compiled.h"
+#include "runtime/run.h"
 
 enum {
     DEFAULT_MAX_WAITING = 1024
@@ -140,14 +140,22 @@ void sl_runtime_free(sl_runtime *runtime) {
     sl_release(sl_system_allocator(), runtime, sizeof *runtime);
 }
 
-sl_status sl_runtime_check_may_block(sl_runtime *runtime) {
-    bool needed = sl_pool_is_computing();
+bool sl_runtime_needs_this_thread(sl_runtime *runtime) {
+    const sl_worker *worker = sl_worker_current();
+    /* An allocation may wait for the releaser, and so any run may. */
+    bool needed =
+        sl_pool_is_computing() || sl_run_is_blocking_here() || worker == &runtime->releaser.worker;
     for (size_t i = 0; i < atomic_load(&runtime->place_count); i++) {
-        needed = needed || sl_worker_current() == &runtime->places[i]->device.worker;
+        needed = needed || worker == &runtime->places[i]->device.worker;
     }
-    return needed ? sl_fail(SL_CODE_STATE, "waiting inside an operator, an observer or a device "
-                                           "could deadlock; submit with a callback instead")
-                  : SL_OK;
+    return needed;
+}
+
+sl_status sl_runtime_check_may_block(sl_runtime *runtime) {
+    return sl_runtime_needs_this_thread(runtime)
+               ? sl_fail(SL_CODE_STATE, "waiting inside a run, a device or a deleter could "
+                                        "deadlock; submit with a callback instead")
+               : SL_OK;
 }
 
 void sl_runtime_stats(sl_runtime *runtime, sl_stats *stats) {

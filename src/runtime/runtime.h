@@ -39,6 +39,7 @@ struct sl_runtime {
     int64_t ageing; /* nanoseconds */
     sl_resource resource;
     sl_station cpu;
+    sl_held fence; /* teardown's: no memory, but used on every stream */
 
     atomic_size_t handles;  /* the user's, to it and to its models, runs and buffers */
     atomic_uint generation; /* grows in a forked child, which disowns what was in flight */
@@ -74,7 +75,9 @@ sl_status sl_runtime_register(sl_runtime *runtime);
 /* Frees a Runtime whose threads have ended, or never started. */
 void sl_runtime_free(sl_runtime *runtime);
 
-/* Fails on a thread that the awaited work may need: one that computes, or serves a device. */
+/* Whether runs may need the calling thread to make progress: it is inside one, or serves a device
+ * or the releaser. Such a thread must not wait for them, and the second fails on it. */
+bool sl_runtime_needs_this_thread(sl_runtime *runtime);
 sl_status sl_runtime_check_may_block(sl_runtime *runtime);
 
 /* `name` may be NULL for the default. */

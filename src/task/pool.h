@@ -40,14 +40,18 @@ typedef struct sl_pool {
 /* Starts no thread. In a forked child, this is also how the parent's pool is forgotten. */
 void sl_pool_init(sl_pool *pool, unsigned threads);
 
-/* Makes sure of one worker, so that every task submitted from now on will run. */
+/* Makes sure of one worker, so that every task submitted from now on will run. Fails once
+ * the pool has been stopped. */
 sl_status sl_pool_start(sl_pool *pool);
 
 /* Runs what is queued, then joins the workers. Not from a seat. */
 void sl_pool_stop(sl_pool *pool);
 
-/* From any thread. The task runs exactly once. */
+/* From any thread. The task runs exactly once, unless it is withdrawn. */
 void sl_pool_submit(sl_pool *pool, sl_task *task);
+
+/* Takes back a task that is waiting for a seat. False if it is not in the queue. */
+bool sl_pool_withdraw(sl_pool *pool, sl_task *task);
 
 typedef void sl_tile_function(void *context, size_t index, unsigned seat);
 
