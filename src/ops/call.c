@@ -96,8 +96,8 @@ static sl_status compute(sl_call *call, sl_arena *arena, void **outputs) {
     if (work.scratch_bytes) {
         SL_TRY(sl_allocate(arena->allocator, work.scratch_bytes, &job.scratch));
     }
-    sl_region whole = sl_region_whole(call->outputs[0]);
-    size_t tiles = sl_tensor_count(call->outputs[0]) ? sl_work_tile_count(&work) : 0;
+    sl_region whole = sl_region_whole(work.output);
+    size_t tiles = sl_tensor_count(work.output) ? sl_work_tile_count(&work) : 0;
     sl_status status = SL_OK;
     for (size_t i = 0; !status && i < tiles; i++) {
         status = sl_work_tile(&work, &whole, i, &job.region) ? call->op->run(&job) : SL_OK;

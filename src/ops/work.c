@@ -15,7 +15,7 @@ enum {
 };
 
 static int64_t wanted_tiles(const sl_work *work) {
-    int64_t threads = work->threads;
+    int64_t threads = sl_max(work->threads, 1);
     double affordable = work->cost / LEAST_TILE_COST;
     int64_t most = sl_max(threads > 1 ? threads * TILES_PER_THREAD : 1,
                           (int64_t)fmin(work->cost / MOST_TILE_COST, INT32_MAX));
