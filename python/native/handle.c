@@ -1,13 +1,16 @@
 /* Library objects that may be closed while other threads are using them. */
 #include "native.h"
 
-PyObject *handle_create(PyTypeObject *type, void *object, void (*release)(void *object),
-                        PyObject *borrowed) {
+PyObject *handle_create(PyTypeObject *type, sl_runtime *runtime, void *object,
+                        void (*release)(void *object), PyObject *borrowed) {
     handle *self = (handle *)PyType_GenericAlloc(type, 0);
     if (!self) {
+        PyThreadState *thread = PyEval_SaveThread();
         release(object);
+        PyEval_RestoreThread(thread);
         return NULL;
     }
+    self->runtime = runtime;
     self->object = object;
     self->release = release;
     self->borrowed = Py_XNewRef(borrowed);
@@ -20,7 +23,7 @@ static void release_if_unused(handle *self) {
     }
     void *object = self->object;
     self->object = NULL;
-    PyThreadState *thread = PyEval_SaveThread(); /* releasing may join threads */
+    PyThreadState *thread = PyEval_SaveThread(); /* the last release waits for callbacks */
     self->release(object);
     PyEval_RestoreThread(thread);
     Py_CLEAR(self->borrowed);

@@ -38,15 +38,19 @@ static PyObject *list_messages(sl_status status) {
     return messages;
 }
 
-PyObject *raise_status(const module_state *state, sl_status status) {
-    PyObject *error = PyObject_CallFunction(state->make_error, "iNK", (int)sl_status_code(status),
-                                            list_messages(status),
-                                            (unsigned long long)sl_status_minimum_bytes(status));
-    sl_status_release(status);
+void raise_errors(const module_state *state, sl_status status, PyObject *trace) {
+    PyObject *error = PyObject_CallFunction(
+        state->make_error, "iNKO", (int)sl_status_code(status), list_messages(status),
+        (unsigned long long)sl_status_minimum_bytes(status), trace);
     if (error) {
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
         Py_DECREF(error);
     }
+}
+
+PyObject *raise_status(const module_state *state, sl_status status) {
+    raise_errors(state, status, Py_None);
+    sl_status_release(status);
     return NULL;
 }
 
@@ -91,8 +95,10 @@ static int module_exec(PyObject *module) {
     }
     state->make_error = PyObject_GetAttrString(errors, "make_error");
     Py_DECREF(errors);
-    bool ready = state->make_error && add_type(module, &runtime_spec, &state->runtime_type) &&
+    bool ready = state->make_error && PyModule_AddFunctions(module, callback_functions) == 0 &&
+                 add_type(module, &runtime_spec, &state->runtime_type) &&
                  add_type(module, &model_spec, &state->model_type) &&
+                 add_type(module, &submission_spec, &state->submission_type) &&
                  add_type(module, &elements_spec, &state->elements_type);
     return ready ? 0 : -1;
 }
@@ -101,6 +107,7 @@ static int module_traverse(PyObject *module, visitproc visit, void *arg) {
     module_state *state = PyModule_GetState(module);
     Py_VISIT(state->runtime_type);
     Py_VISIT(state->model_type);
+    Py_VISIT(state->submission_type);
     Py_VISIT(state->elements_type);
     Py_VISIT(state->make_error);
     return 0;
@@ -110,6 +117,7 @@ static int module_clear(PyObject *module) {
     module_state *state = PyModule_GetState(module);
     Py_CLEAR(state->runtime_type);
     Py_CLEAR(state->model_type);
+    Py_CLEAR(state->submission_type);
     Py_CLEAR(state->elements_type);
     Py_CLEAR(state->make_error);
     return 0;

@@ -12,15 +12,18 @@
 typedef struct module_state {
     PyTypeObject *runtime_type;
     PyTypeObject *model_type;
+    PyTypeObject *submission_type;
     PyTypeObject *elements_type;
     PyObject *make_error; /* sluice._errors.make_error */
 } module_state;
 
 extern PyType_Spec runtime_spec;
 extern PyType_Spec model_spec;
+extern PyType_Spec submission_spec;
 extern PyType_Spec elements_spec;
+extern PyMethodDef callback_functions[];
 
-/* None of the three types can be subclassed, so an instance's type leads to its module. */
+/* None of the types can be subclassed, so an instance's type leads to its module. */
 static inline module_state *state_of(PyObject *self) {
     return PyType_GetModuleState(Py_TYPE(self));
 }
@@ -31,6 +34,9 @@ void free_instance(PyObject *self);
 /* Both set the exception and return NULL. The first releases `status`. */
 PyObject *raise_status(const module_state *state, sl_status status);
 PyObject *raise_error(const module_state *state, sl_code code, const char *message);
+
+/* Sets the exception for a borrowed status. `trace` is the run's text, or None. */
+void raise_errors(const module_state *state, sl_status status, PyObject *trace);
 
 /* Text from a file need not be UTF-8; stray bytes become surrogates, as in os.fsdecode. */
 PyObject *decode_text(const char *text);
@@ -43,7 +49,8 @@ PyObject *make_tuple(const void *items, size_t count,
  * whoever leaves last releases it. The GIL guards every field. */
 typedef struct handle {
     PyObject ob_base;
-    void *object; /* NULL once released */
+    sl_runtime *runtime; /* which `object` is, or keeps alive */
+    void *object;        /* NULL once released */
     void (*release)(void *object);
     PyObject *borrowed; /* what `object` points into, or NULL */
     size_t users;
@@ -51,8 +58,8 @@ typedef struct handle {
 } handle;
 
 /* Takes over `object`, also on failure. */
-PyObject *handle_create(PyTypeObject *type, void *object, void (*release)(void *object),
-                        PyObject *borrowed);
+PyObject *handle_create(PyTypeObject *type, sl_runtime *runtime, void *object,
+                        void (*release)(void *object), PyObject *borrowed);
 
 /* The object, valid until handle_leave; or NULL, with StateError raised, if it is closed. */
 void *handle_enter(PyObject *self);
@@ -63,7 +70,8 @@ PyObject *handle_is_closed(PyObject *self, PyObject *unused);
 void handle_dealloc(PyObject *self);
 
 /* Takes over `model`, also on failure. `bytes` is what it was loaded from, or NULL. */
-PyObject *model_create(const module_state *state, sl_model *model, PyObject *bytes);
+PyObject *model_create(const module_state *state, sl_runtime *runtime, sl_model *model,
+                       PyObject *bytes);
 
 /* A caller's array, held in place while the library uses it. */
 typedef struct operand {
@@ -78,5 +86,41 @@ void operand_release(operand *held);
 
 /* (shape, type number, Elements) for an output. Takes over `value`, also on failure. */
 PyObject *elements_create(const module_state *state, sl_value *value);
+
+/* What the library is given for one run. The three arrays are one allocation. */
+typedef struct request {
+    size_t input_count, output_count;
+    operand *operands; /* the inputs, then the outputs; an output that the run makes holds none */
+    sl_input *inputs;  /* names are borrowed from the description */
+    sl_value **outputs;
+    sl_run_options options;
+    sl_trace *trace; /* or NULL */
+} request;
+
+/* `run` starts zeroed and is closed whatever happens. `model` has been entered, and `description`
+ * is a _Request of _native.pyi. Returns false with an exception set. */
+bool request_open(request *run, PyObject *model, PyObject *description);
+void request_close(request *run);
+
+/* The outputs and the trace of a run that has ended, or NULL with its error raised. */
+PyObject *request_finish(const module_state *state, request *run, sl_status status);
+
+/* Submits a run to a model that has been entered. */
+PyObject *submission_create(PyObject *model, PyObject *description, PyObject *on_end);
+
+/* The interpreter's exit waits for each callback from when it is expected until it has left, or
+ * been forgotten because it will not come. Expecting fails, and raises, once the exit has begun. */
+bool callback_expect(const module_state *state);
+void callback_forget(void);
+PyGILState_STATE callback_enter(void);
+void callback_leave(PyGILState_STATE gil);
+
+typedef struct signal_watch {
+    PyThreadState *thread; /* saved for as long as the run lasts */
+    bool raised;           /* by a handler; the exception is set */
+} signal_watch;
+
+/* For sl_run_options.interrupted, with a signal_watch: runs Python's signal handlers. */
+bool signals_raise(void *context);
 
 #endif

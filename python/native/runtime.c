@@ -9,8 +9,8 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     (void)keywords;
     sl_runtime_options options = {.size = sizeof options};
     Py_ssize_t memory = 0;
-    if (!PyArg_ParseTuple(arguments, "nIyy", &memory, &options.threads, &options.device,
-                          &options.spill)) {
+    if (!PyArg_ParseTuple(arguments, "nIyyII", &memory, &options.threads, &options.device,
+                          &options.spill, &options.max_active, &options.max_waiting)) {
         return NULL;
     }
     options.memory = (size_t)memory;
@@ -24,7 +24,7 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     if (status) {
         return raise_status(PyType_GetModuleState(type), status);
     }
-    return handle_create(type, runtime, release_runtime, NULL);
+    return handle_create(type, runtime, runtime, release_runtime, NULL);
 }
 
 static PyObject *runtime_load(PyObject *self, PyObject *arguments) {
@@ -49,7 +49,7 @@ static PyObject *runtime_load(PyObject *self, PyObject *arguments) {
     if (status) {
         return raise_status(state_of(self), status);
     }
-    return model_create(state_of(self), model, is_path ? NULL : source);
+    return model_create(state_of(self), runtime, model, is_path ? NULL : source);
 }
 
 static PyObject *number(uint64_t value) {
@@ -67,7 +67,9 @@ static PyObject *runtime_stats(PyObject *self, PyObject *unused) {
         return NULL;
     }
     sl_stats stats = {.size = sizeof stats};
+    PyThreadState *thread = PyEval_SaveThread();
     sl_runtime_stats(runtime, &stats);
+    PyEval_RestoreThread(thread);
     handle_leave(self);
     bool limited = stats.memory_limit != 0;
     /* clang-format off */

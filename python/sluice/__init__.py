@@ -5,6 +5,7 @@ outputs = model.run({"x": x})
 """
 
 from sluice import _native
+from sluice._convert import Outputs
 from sluice._errors import (
     ArgumentError,
     BudgetError,
@@ -19,6 +20,7 @@ from sluice._errors import (
     StateError,
     UnsupportedError,
 )
+from sluice._future import Future
 from sluice._model import Model, Port
 from sluice._runtime import Device, Runtime, Stats, load
 
@@ -35,7 +37,9 @@ __all__ = [
     "Error",
     "FileError",
     "FormatError",
+    "Future",
     "Model",
+    "Outputs",
     "Port",
     "ResourceError",
     "Runtime",

@@ -1,5 +1,6 @@
 """Turns Python's arrays, types and text into the library's, and back."""
 
+import operator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +20,23 @@ _DTYPES: dict[int, DType] = {
     for number in (1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13)
 }
 NUMBERS: dict[DType, int] = {dtype: number for number, dtype in _DTYPES.items()}
+
+
+class Outputs(dict[str, Array]):
+    """A run's outputs by name, in the model's order."""
+
+    trace: str | None = None
+    """Chrome trace JSON, if the run had `trace=True`."""
+
+
+def whole_number(value: int, what: str, least: int, most: int) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise ArgumentError(f"{what} must be a whole number, not {value!r}") from None
+    if isinstance(value, bool) or not least <= number <= most:
+        raise ArgumentError(f"{what} must be from {least} to {most}, not {value!r}")
+    return number
 
 
 def find_dtype(number: int) -> DType | None:

@@ -4,6 +4,9 @@
 class Error(Exception):
     """The base of every error that Sluice raises."""
 
+    trace: str | None = None
+    """Chrome trace JSON, if this is how a run with `trace=True` ended."""
+
 
 class ArgumentError(Error, ValueError):
     """A wrong option, or an input with the wrong name, type or shape."""
@@ -67,10 +70,11 @@ _CLASSES: dict[int, type[Error]] = {
 }
 
 
-def make_error(code: int, messages: list[bytes], minimum_bytes: int) -> Error:
+def make_error(code: int, messages: list[bytes], minimum_bytes: int, trace: str | None) -> Error:
     """Returns the exception for a status. Later errors of the same run become its notes."""
     first, *later = (message.decode(errors="backslashreplace") for message in messages)
     error = _CLASSES.get(code, Error)(first)
+    error.trace = trace
     if isinstance(error, BudgetError):
         error.minimum_bytes = minimum_bytes
     for message in later:

@@ -1,14 +1,30 @@
 """A loaded model: what it takes and gives, and how to run it."""
 
+from __future__ import annotations
+
+import threading
 from collections.abc import Mapping
+from functools import partial
+from numbers import Real
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sluice import _native
-from sluice._convert import NUMBERS, Array, DType, encode, find_dtype, from_elements, to_array
+from sluice._convert import (
+    NUMBERS,
+    Array,
+    DType,
+    Outputs,
+    encode,
+    find_dtype,
+    from_elements,
+    to_array,
+    whole_number,
+)
 from sluice._errors import ArgumentError, UnsupportedError
+from sluice._future import Future
 
 _Shape = tuple[int | str | None, ...]
 _Input = tuple[bytes, Array, int]
@@ -35,44 +51,91 @@ def _make_port(name: str, number: int, shape: _Shape | None) -> Port:
     return Port(name, _native.dtype_name(number) if dtype is None else dtype, shape)
 
 
+def _seconds(timeout: object) -> float:
+    if not isinstance(timeout, Real) or isinstance(timeout, bool) or not float(timeout) >= 0:
+        raise ArgumentError(f"timeout must be None or seconds from 0 up, not {timeout!r}")
+    return max(float(timeout), 1e-9)  # to the library, zero means none
+
+
+def _handles_signals() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
+def _name_outputs(
+    names: list[str], out: Mapping[str, Array] | None, results: _native._Results
+) -> Outputs:
+    made, trace = results
+    outputs = Outputs()
+    for index, result in enumerate(made):
+        name = names[index]
+        if result is not None:
+            outputs[name] = from_elements(*result)
+        elif out is not None:
+            outputs[name] = out[name]
+    if trace is not None:
+        outputs.trace = trace
+    return outputs
+
+
 class Model:
     """Made by `Runtime.load`. Any number of threads may run one model at once."""
 
-    def __init__(self, native: _native.Model) -> None:
+    def __init__(self, native: _native.Model, owner: object) -> None:
         inputs, outputs, metadata = native.describe()
         self.inputs: list[Port] = [_make_port(*port) for port in inputs]
         self.outputs: list[Port] = [_make_port(*port) for port in outputs]
         self.metadata: dict[str, str] = dict(metadata)
         self._native = native
+        self._owner = owner
         self._ports = {port.name: port for port in self.inputs}
         self._encoded_names = {name: encode(name, "an input's name") for name in self._ports}
         self._output_names = [port.name for port in self.outputs]
 
     def run(
-        self, inputs: Mapping[str, ArrayLike], *, out: Mapping[str, Array] | None = None
-    ) -> dict[str, Array]:
+        self,
+        inputs: Mapping[str, ArrayLike],
+        *,
+        out: Mapping[str, Array] | None = None,
+        priority: int = 0,
+        timeout: float | None = None,
+        trace: bool = False,
+    ) -> Outputs:
         """Runs the model on this thread, with the pool's help and without the GIL.
 
         Returns every output, in the model's order. Those named in `out` are written into the
-        arrays given there, which must have the output's exact type and shape.
+        arrays given there, which must have the output's exact type and shape. Among waiting runs,
+        the smaller `priority` goes first. After `timeout` seconds, waiting included, the run stops
+        with DeadlineError. With `trace`, the result's or the error's `trace` is Chrome trace JSON.
         """
-        targets = None if out is None else self._targets(out)
-        results = self._native.run(self._operands(inputs), targets, False)
-        outputs = {}
-        for index, result in enumerate(results):
-            name = self._output_names[index]
-            if result is not None:
-                outputs[name] = from_elements(*result)
-            elif out is not None:
-                outputs[name] = out[name]
-        return outputs
+        request = self._request(inputs, out, priority, timeout, trace)
+        results = self._native.run(request, False, _handles_signals())
+        return _name_outputs(self._output_names, out, results)
+
+    def submit(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        *,
+        out: Mapping[str, Array] | None = None,
+        priority: int = 0,
+        timeout: float | None = None,
+        trace: bool = False,
+    ) -> Future:
+        """As `run`, but returns at once. The arrays are in use until the run has ended."""
+        request = self._request(inputs, out, priority, timeout, trace)
+        future = Future(self._owner, partial(_name_outputs, self._output_names, dict(out or {})))
+        future._start(self._native, request)
+        return future
 
     def warm(self, inputs: Mapping[str, ArrayLike]) -> None:
         """Plans for these shapes and packs the weights now, as far as the memory limit allows."""
-        self._native.run(self._operands(inputs), None, True)
+        self._native.run(self._request(inputs, None, 0, None, False), True, _handles_signals())
+
+    def trim(self) -> None:
+        """Gives back packed weights and plans, now or when its runs end. Later runs still work."""
+        self._native.trim()
 
     def close(self) -> None:
-        """Gives back the model's memory and file, once the runs that have started are over."""
+        """Refuses new runs, and gives back its memory and file once the earlier ones are over."""
         self._native.close()
 
     @property
@@ -91,6 +154,22 @@ class Model:
             for ports in (self.inputs, self.outputs)
         )
         return f"<sluice.Model ({inputs}) -> ({outputs})>"
+
+    def _request(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        out: Mapping[str, Array] | None,
+        priority: int,
+        timeout: float | None,
+        trace: bool,
+    ) -> _native._Request:
+        return (
+            self._operands(inputs),
+            None if out is None else self._targets(out),
+            whole_number(priority, "priority", -(2**31), 2**31 - 1),
+            0.0 if timeout is None else _seconds(timeout),
+            trace,
+        )
 
     def _operands(self, inputs: Mapping[str, ArrayLike]) -> tuple[_Input, ...]:
         if type(inputs) is not dict and not isinstance(inputs, Mapping):

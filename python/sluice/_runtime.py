@@ -1,6 +1,5 @@
 """The Runtime, and the default one that `sluice.load` uses."""
 
-import operator
 import os
 import sys
 import threading
@@ -8,14 +7,15 @@ import weakref
 from typing import NamedTuple, Self, TypeAlias, TypedDict, cast
 
 from sluice import _native
-from sluice._convert import encode
+from sluice._convert import encode, whole_number
 from sluice._errors import ArgumentError
+from sluice._future import drain
 from sluice._model import Model
 
 _Path: TypeAlias = str | os.PathLike[str] | os.PathLike[bytes]
 _Source: TypeAlias = _Path | bytes | bytearray | memoryview
 
-_MOST_THREADS = 2**31 - 1  # so that the count survives the trip to C; the library has the limit
+_LARGEST_COUNT = 2**31 - 1  # so that a count survives the trip to C; the library has the limit
 
 
 class Stats(TypedDict):
@@ -43,19 +43,13 @@ class Device(NamedTuple):
     memory: int
 
 
-def _count(value: int, what: str, most: int) -> int:
-    try:
-        count = operator.index(value)
-    except TypeError:
-        raise ArgumentError(f"{what} must be a whole number, not {value!r}") from None
-    if isinstance(value, bool) or not 1 <= count <= most:
-        raise ArgumentError(f"{what} must be from 1 to {most}, not {value!r}")
-    return count
+def _count(value: int | None, what: str) -> int:
+    return 0 if value is None else whole_number(value, what, 1, _LARGEST_COUNT)
 
 
 def _size(memory: int | str) -> int:
     size = _native.parse_size(encode(memory, "memory")) if isinstance(memory, str) else memory
-    return _count(size, "memory", sys.maxsize)
+    return whole_number(size, "memory", 1, sys.maxsize)
 
 
 def _path(path: _Path, what: str) -> bytes:
@@ -72,7 +66,8 @@ class Runtime:
     """One memory limit and one pool of threads, shared by any number of models.
 
     `memory` is bytes, or a size such as "64M". An option left out comes from SLUICE_MEMORY,
-    SLUICE_THREADS, SLUICE_DEVICE or SLUICE_SPILL.
+    SLUICE_THREADS, SLUICE_DEVICE or SLUICE_SPILL. At most `max_active` runs are in progress at
+    once, and `max_waiting` more wait for their turn; any others raise BusyError.
     """
 
     def __init__(
@@ -81,13 +76,19 @@ class Runtime:
         threads: int | None = None,
         device: str | None = None,
         spill: _Path | None = None,
+        *,
+        max_active: int | None = None,
+        max_waiting: int | None = None,
     ) -> None:
         self._native = _native.Runtime(
             0 if memory is None else _size(memory),
-            0 if threads is None else _count(threads, "threads", _MOST_THREADS),
+            _count(threads, "threads"),
             b"" if device is None else encode(device, "device"),
             b"" if spill is None else _path(spill, "spill must be a path"),
+            _count(max_active, "max_active"),
+            _count(max_waiting, "max_waiting"),
         )
+        self._token = object()  # marks its futures, without keeping the Runtime alive
         self._models: weakref.WeakSet[Model] = weakref.WeakSet()
 
     def load(self, source: _Source) -> Model:
@@ -97,7 +98,7 @@ class Runtime:
             native = self._native.load(bytes(source), False)
         else:
             native = self._native.load(_path(source, "a model is a path or bytes"), True)
-        model = Model(native)
+        model = Model(native, self._token)
         self._models.add(model)
         if self.closed:  # by another thread, which may not have seen this model
             model.close()
@@ -109,15 +110,19 @@ class Runtime:
     def devices(self) -> list[Device]:
         return [Device(*device) for device in self._native.devices()]
 
-    def close(self) -> None:
-        """Closes the Runtime and its models. Runs that have started finish first."""
+    def close(self, *, cancel: bool = False) -> None:
+        """Closes the Runtime and its models, and waits for submitted runs and their callbacks.
+
+        With `cancel`, those runs are cancelled first. In a done-callback it does not wait.
+        """
         self._native.close()
         while True:
             try:
                 model = self._models.pop()
             except KeyError:
-                return
+                break
             model.close()
+        drain(self._token, cancel)
 
     @property
     def closed(self) -> bool:

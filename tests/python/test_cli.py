@@ -322,3 +322,76 @@ def test_memory_caps_the_whole_process(cli, layers, tmp_path, command, spare, mo
     given = (f"{model}.onnx", "-i", "x.npy", "--json")
     limit = parse(cli("inspect", *given))["minimum_memory_bytes"] + spare
     assert parse(cli(*command, *given, "--memory", limit))["peak_rss_bytes"] <= limit
+
+
+def read_trace(path):
+    """Returns the events by phase."""
+    phases = {}
+    for event in json.loads(path.read_text(), parse_constant=pytest.fail)["traceEvents"]:
+        phases.setdefault(event["ph"], []).append(event)
+    return phases
+
+
+def test_run_traces_its_steps_on_named_tracks_inside_the_limit(cli, layers, tmp_path):
+    result = cli("run", "layers.onnx", "-i", "x.npy", "--trace=t.json", "--memory=12M", "--json")
+    assert parse(result)["peak_rss_bytes"] <= 12 << 20
+    trace = read_trace(tmp_path / "t.json")
+    steps = [(step["name"], step["args"]["flops"]) for step in trace["X"]]
+    assert steps == [("MatMul", 2 * 32 * 1024 * 1024)] * 6
+    named = {event["tid"] for event in trace["M"] if event["name"] == "thread_name"}
+    assert named == {step["tid"] for step in trace["X"]}
+    (begin,), (end,) = trace["b"], trace["e"]
+    assert all(begin["ts"] <= step["ts"] <= end["ts"] - step["dur"] for step in trace["X"])
+    memory = [sample["args"]["bytes"] for sample in trace["C"]]
+    assert 3 << 20 < min(memory) < max(memory) <= 12 << 20
+
+
+def test_a_run_that_fails_still_writes_its_trace(cli, write_model, tmp_path):
+    weights = {"i": np.array([7])}
+    write_model("bad.onnx", [("Gather", ["x", "i"], "y")], {"x": ["n", 3]}, {"y": [1, 3]}, weights)
+    cli("run", "bad.onnx", "-i", "a.npy", "--trace", "t.json", status=1)
+    assert read_trace(tmp_path / "t.json")["b"][0]["args"]["outcome"] == "failed"
+
+
+def test_a_trace_that_cannot_be_written_is_an_error(cli):
+    result = cli("run", *ADD, "--trace", "missing/t.json", status=1)
+    assert "missing/t.json: cannot be written" in result.stderr
+
+
+def test_bench_traces_three_runs_after_the_timed_ones(cli, tmp_path):
+    cli("bench", *ADD, "--runs", 5, "--trace", "t.json")
+    assert [run["args"]["run"] for run in read_trace(tmp_path / "t.json")["b"]] == [8, 9, 10]
+
+
+@pytest.fixture
+def mixed(write_model):
+    nodes = [
+        helper.make_node("Softmax", ["x"], ["a"], name="soft\x1bmax"),
+        helper.make_node("MatMul", ["a", "w"], ["b"], name="first"),
+        helper.make_node("MatMul", ["b", "w"], ["y"], name="second"),
+    ]
+    weights = {"w": np.eye(64, dtype=np.float32)}
+    write_model("mixed.onnx", nodes, {"x": [64, 64]}, {"y": [64, 64]}, weights)
+
+
+def test_a_profile_adds_up(cli, mixed):
+    found = parse(cli("bench", "mixed.onnx", "--runs", 4, "--profile", "--json"))["profile"]
+    steps = {step["node"]: step for step in found["steps"]}
+    types = {row["type"]: row for row in found["types"]}
+    assert set(steps) == {"first", "soft\x1bmax", "second"} and found["runs"] == 4
+    assert {name: row["steps"] for name, row in types.items()} == {"MatMul": 2, "Softmax": 1}
+    for rows in (found["steps"], found["types"]):
+        times = [row["mean_ms"] for row in rows]
+        assert times == sorted(times, reverse=True)
+        assert_allclose(sum(times), found["step_ms"], rtol=1e-4)
+        assert_allclose([row["share"] * sum(times) for row in rows], times, rtol=1e-4)
+    assert found["step_ms"] <= found["run_ms"]
+    assert_allclose(steps["first"]["gflops"] * steps["first"]["mean_ms"], 2 * 64**3 / 1e6, 1e-4)
+    assert types["Softmax"]["gflops"] is None
+
+
+def test_a_profile_is_printed_only_when_asked_for(cli, mixed):
+    assert "GFLOP/s" not in cli("bench", "mixed.onnx", "--runs", 1).stdout
+    lines = cli("bench", "mixed.onnx", "--runs", 1, "--profile").stdout.splitlines()
+    endings = [line.split()[2:] for line in lines if "Softmax" in line]
+    assert endings == [["-", "Softmax", r"soft\x1bmax"], ["-", "Softmax", "1"]]

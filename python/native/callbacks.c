@@ -1,0 +1,98 @@
+/* The two ways in which the library calls Python: to report a run's end, and to ask about signals.
+ * The state is the process's, because an interpreter's exit and a fork are. */
+#include "native.h"
+
+#include <pthread.h>
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t none_left;
+    size_t expected; /* callbacks that are still to come, or to let go of the GIL */
+} callbacks = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
+
+static bool refusing; /* under the GIL */
+static _Thread_local bool inside;
+
+bool callback_expect(const module_state *state) {
+    if (refusing) {
+        raise_error(state, SL_CODE_STATE, "cannot submit a run while the interpreter is exiting");
+        return false;
+    }
+    pthread_mutex_lock(&callbacks.lock);
+    callbacks.expected++;
+    pthread_mutex_unlock(&callbacks.lock);
+    return true;
+}
+
+void callback_forget(void) {
+    pthread_mutex_lock(&callbacks.lock);
+    callbacks.expected -= callbacks.expected > 0; /* none, in the child of a callback that forked */
+    if (callbacks.expected == 0) {
+        pthread_cond_broadcast(&callbacks.none_left);
+    }
+    pthread_mutex_unlock(&callbacks.lock);
+}
+
+PyGILState_STATE callback_enter(void) {
+    inside = true;
+    return PyGILState_Ensure();
+}
+
+void callback_leave(PyGILState_STATE gil) {
+    PyGILState_Release(gil);
+    inside = false;
+    callback_forget();
+}
+
+bool signals_raise(void *context) {
+    signal_watch *watch = context;
+    if (!watch->raised) {
+        PyEval_RestoreThread(watch->thread);
+        bool was_inside = inside;
+        inside = true;
+        watch->raised = PyErr_CheckSignals() < 0;
+        inside = was_inside;
+        watch->thread = PyEval_SaveThread();
+    }
+    return watch->raised;
+}
+
+static PyObject *is_called_back(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return PyBool_FromLong(inside);
+}
+
+static PyObject *refuse_submissions(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    refusing = true;
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *await_callbacks(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    PyThreadState *thread = PyEval_SaveThread();
+    pthread_mutex_lock(&callbacks.lock);
+    while (callbacks.expected > 0) {
+        pthread_cond_wait(&callbacks.none_left, &callbacks.lock);
+    }
+    pthread_mutex_unlock(&callbacks.lock);
+    PyEval_RestoreThread(thread);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *forget_callbacks(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    pthread_mutex_init(&callbacks.lock, NULL);
+    pthread_cond_init(&callbacks.none_left, NULL);
+    callbacks.expected = 0;
+    inside = false;
+    return Py_NewRef(Py_None);
+}
+
+PyMethodDef callback_functions[] = {
+    {"is_called_back", is_called_back, METH_NOARGS, NULL},
+    {"refuse_submissions", refuse_submissions, METH_NOARGS, NULL},
+    {"await_callbacks", await_callbacks, METH_NOARGS, NULL},
+    {"forget_callbacks", forget_callbacks, METH_NOARGS, NULL},
+    {0},
+};

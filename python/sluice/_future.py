@@ -1,0 +1,142 @@
+"""The future of a submitted run, and what becomes of pending ones at a close, an exit or a fork."""
+
+from __future__ import annotations
+
+import atexit
+import concurrent.futures
+import os
+import threading
+from collections.abc import Callable
+
+from sluice import _native
+from sluice._convert import Outputs
+from sluice._errors import CancelledError, StateError
+
+# From submission until their done-callbacks have returned. Only atomic operations are used on it,
+# so there is no lock for a fork or a signal handler to find held.
+_pending: set[Future] = set()
+
+
+class Future(concurrent.futures.Future[Outputs]):
+    """Made by `Model.submit`. Done-callbacks run on the Runtime's callback thread.
+
+    To the base class it stays pending until it ends, which is what lets a started run be cancelled.
+    """
+
+    def __init__(self, owner: object, convert: Callable[[_native._Results], Outputs]) -> None:
+        super().__init__()
+        self._owner = owner
+        self._convert = convert
+        self._submission: _native.Submission | None = None
+        self._over = threading.Event()
+
+    def cancel(self) -> bool:
+        """Stops the run, also inside an operator. Returns False if it has already ended.
+
+        The run lets go of its arrays a moment later; `concurrent.futures.wait` waits for that.
+        """
+        if self._submission is not None and self._submission.cancel():
+            return super().cancel()
+        return self.cancelled()
+
+    def running(self) -> bool:
+        return self._submission is not None and self._submission.has_started() and not self.done()
+
+    def result(self, timeout: float | None = None) -> Outputs:
+        try:
+            self._check_may_wait(timeout)
+            return super().result(timeout)
+        finally:
+            del self  # or the exception's traceback would hold the future that holds it
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._check_may_wait(timeout)
+        return super().exception(timeout)
+
+    def _check_may_wait(self, timeout: float | None) -> None:
+        if timeout is None and _native.is_called_back() and not self.done():
+            raise StateError(
+                "waiting for a run in a done-callback, or in a signal handler during a run, could "
+                "deadlock; use add_done_callback instead"
+            )
+
+    def _start(self, model: _native.Model, request: _native._Request) -> None:
+        _pending.add(self)  # first, since the run may end before `submit` returns
+        try:
+            self._submission = model.submit(request, self._end)
+        except BaseException:
+            self._retire()
+            raise
+
+    def _end(self, ending: _native._Results | BaseException) -> None:
+        try:
+            self._settle(ending)
+        finally:
+            self._retire()
+
+    def _settle(self, ending: _native._Results | BaseException) -> None:
+        if isinstance(ending, CancelledError):
+            try:
+                super().cancel()
+            finally:
+                self.set_running_or_notify_cancel()
+        elif isinstance(ending, BaseException):
+            self.set_exception(ending)
+        else:
+            try:
+                outputs = self._convert(ending)
+            except Exception as error:
+                self.set_exception(error)
+            else:
+                self.set_result(outputs)
+
+    def _retire(self) -> None:
+        _pending.discard(self)
+        self._over.set()
+
+    def _disown(self) -> None:
+        """In a forked child. The waiters and done-callbacks are the parent's, and are dropped."""
+        self._condition = threading.Condition()  # a thread that is not here may hold the old one
+        if self.cancelled():
+            super().__init__()
+            self._settle(CancelledError())
+        elif not self.done():
+            super().__init__()
+            self._settle(StateError("the run was pending at a fork; only the parent has it"))
+        if self._submission is not None:
+            self._submission.disown()
+
+
+def drain(owner: object, cancel: bool) -> None:
+    """Waits for `owner`'s runs and their done-callbacks, unless they may need this thread."""
+    futures = [future for future in _pending.copy() if future._owner is owner]
+    if cancel:
+        _cancel(futures)
+    if not _native.is_called_back():
+        for future in futures:
+            future._over.wait()
+
+
+def _cancel(futures: list[Future]) -> None:
+    # Waiting runs first, so that none starts in the place of one that was cancelled.
+    for future in sorted(futures, key=Future.running):
+        future.cancel()
+
+
+def _at_exit() -> None:
+    """A thread that asks for the GIL after this would be killed inside the library."""
+    _native.refuse_submissions()
+    try:
+        _cancel(list(_pending.copy()))
+    finally:
+        _native.await_callbacks()
+
+
+def _in_forked_child() -> None:
+    _native.forget_callbacks()
+    while _pending:
+        _pending.pop()._disown()
+
+
+atexit.register(_at_exit)
+os.register_at_fork(after_in_child=_in_forked_child)
