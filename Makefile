@@ -3,7 +3,7 @@
 VENV ?= .venv
 BUILD ?= build
 CMAKE_FLAGS ?=
-# Passed on to the script behind `make bench` or `make verify`, and to pytest by `make test`.
+# Passed on to the script behind a benchmark or `make verify`, and to pytest by `make test`.
 ARGS ?=
 
 export VENV
@@ -14,7 +14,7 @@ WITH_TESTS := -DSLUICE_TESTS=ON $(if $(filter x86_64,$(shell uname -m)),-DSLUICE
 SLUICE := $(abspath $(BUILD))/sluice
 IN_BUILD := PYTHONPATH="$(abspath $(BUILD))/python" SLUICE_EXECUTABLE="$(SLUICE)"
 
-.PHONY: all test sanitize demo bench verify lint format clean
+.PHONY: all test sanitize demo bench bench-scheduler verify lint format clean
 .NOTPARALLEL:
 
 all:
@@ -42,6 +42,13 @@ bench: all
 	@scripts/setup bench
 	"$(PYTHON)" bench/models.py
 	$(IN_BUILD) "$(PYTHON)" bench/compare.py --sluice "$(SLUICE)" $(ARGS)
+
+bench-scheduler: all
+	@scripts/setup scheduler
+	$(CC) -O2 -Iinclude bench/wavefront/sluice.c "$(BUILD)/libsluice.a" -lm -pthread \
+		-o "$(BUILD)/wavefront-sluice"
+	$(CXX) -O3 -DNDEBUG -std=c++17 bench/wavefront/tbb.cpp -ltbb -pthread -o "$(BUILD)/wavefront-tbb"
+	$(IN_BUILD) "$(PYTHON)" bench/scheduler.py --programs "$(BUILD)" $(ARGS)
 
 verify: all
 	@scripts/setup bench
