@@ -1,7 +1,10 @@
 /* The life of a chain:
  *
- *     launched -> waits for its parents -> runs its steps -----------------------------> ended
- *                                                         \-> scheduled -> (its stream) -/
+ *     launched -> waits for its parents -> runs its steps --------------------------------> ended
+ *                                            \-> scheduled -> (its work) -> waits again -/
+ *
+ * The first wait passes over parents that the chain's stream can wait for. The second does not, so
+ * whoever sees a chain ended knows that all before it have, and whether they failed.
  *
  * Each arrow that is not a plain call goes through the chain's one task. */
 #include "net/net.h"
@@ -17,7 +20,10 @@ typedef struct sl_completion {
     atomic_uint waiting;  /* parents not yet counted off; see sl_net_arrive */
     uint32_t next_parent; /* those before it have ended, or its stream waits for them */
     atomic_uint holds;    /* if it ends later: one for its starter, and one for its work */
-    uint32_t progress;    /* if it ends later: how many of its steps have been started */
+    union {
+        uint32_t progress; /* on a device: how many of its steps have been queued */
+        uint32_t seat;     /* where its asynchronous operator was started */
+    };
 } chain;
 
 _Static_assert(sizeof(chain) == SL_CHAIN_STATE_BYTES, "each chain has a cache line to itself");
@@ -68,8 +74,8 @@ static void observe(const chain *self, const sl_step *step, unsigned stream, sl_
 }
 
 /* Sends a chain's task to its own device's threads. */
-static void post(chain *self, void (*run)(sl_task *, unsigned)) {
-    self->task.run = run;
+static void post(chain *self) {
+    self->task.run = resume;
     self->task.owner = self->schedule->frame->setting->owner;
     sl_device_post(device_of(self->schedule, shape_of(self)->device), &self->task);
 }
@@ -98,19 +104,17 @@ static void run_on_host(const sl_net *net, const chain *self, const sl_step *ste
     observe(self, step, net->seat, SL_AT_END);
 }
 
-static void end_later(sl_task *task, unsigned seat);
-
 /* The work of a chain that ends later is over. This may be a driver's thread, or a user's. */
 static void drop_work_hold(chain *self) {
     if (atomic_fetch_sub_explicit(&self->holds, 1, memory_order_acq_rel) == 1) {
-        post(self, end_later);
+        post(self);
     }
 }
 
 void sl_completion_finish(sl_completion *completion, sl_status status) {
     const sl_step *step = &steps_of(completion)[shape_of(completion)->step_count - 1];
     sl_frame_fail(completion->schedule->frame, step, status);
-    observe(completion, step, 0, SL_AT_END);
+    observe(completion, step, completion->seat, SL_AT_END);
     drop_work_hold(completion);
 }
 
@@ -120,6 +124,7 @@ bool sl_completion_is_abandoned(sl_completion *completion) {
 
 static void start_operator(const sl_net *net, chain *self, const sl_step *step) {
     atomic_fetch_add_explicit(&self->holds, 1, memory_order_relaxed);
+    self->seat = net->seat;
     observe(self, step, net->seat, SL_AT_START);
     step->user->start(step->user->context, step->operation,
                       net->schedule->frame->addresses + step->first_operand, self);
@@ -136,19 +141,33 @@ static void run_steps_on_host(const sl_net *net, chain *self, const sl_chain *sh
     }
 }
 
+/* A stream reports on a chain as a whole, so the error names the range of operators that it may
+ * have come from. A copy is blamed only if there are none: it carries the name of its reader. */
+static void fail_on_stream(const chain *self, sl_status status) {
+    const sl_step *first = NULL;
+    const sl_step *last = NULL;
+    for (const sl_step *step = steps_of(self); step < steps_of(self) + self->progress; step++) {
+        if (step->kind == SL_STEP_LAUNCH) {
+            first = first ? first : step;
+            last = step;
+        }
+    }
+    status = sl_status_within(status, "device \"%s\"", self->marker->stream->device->name);
+    if (last != first) {
+        status = sl_status_within(status, "or up to node \"%s\"", last->node->name);
+    }
+    sl_frame_fail(self->schedule->frame, first ? first : steps_of(self), status);
+}
+
 static void stream_passed(sl_task *task, unsigned seat) {
     (void)seat;
     chain *self = SL_CONTAINER_OF(task, chain, task);
     const sl_step *steps = steps_of(self);
     sl_stream *stream = self->marker->stream;
-    sl_status status =
-        sl_status_within(self->marker->status, "device \"%s\"", stream->device->name);
-    self->marker->status = SL_OK;
-    if (status && self->progress > 1) { /* a stream reports on a chain as a whole */
-        const sl_node *last = steps[self->progress - 1].node;
-        status = sl_status_within(status, "or up to node \"%s\"", last ? last->name : "");
+    if (self->marker->status) {
+        fail_on_stream(self, self->marker->status);
+        self->marker->status = SL_OK;
     }
-    sl_frame_fail(self->schedule->frame, steps, status);
     for (uint32_t i = self->progress; i-- > 0;) { /* innermost first, so that the spans nest */
         observe(self, &steps[i], stream->index, SL_AT_END);
     }
@@ -180,12 +199,13 @@ static void submit_steps_to_stream(const sl_net *net, chain *self, const sl_chai
 
 static void parent_ended(sl_task *task, unsigned seat) {
     (void)seat;
-    post(SL_CONTAINER_OF(task, chain, task), resume);
+    post(SL_CONTAINER_OF(task, chain, task));
 }
 
 /* Whether a chain's stream can be left to wait for a parent, which has not ended. */
 static bool stream_can_wait_for(const chain *self, const chain *parent) {
     return shape_of(self)->device != 0 && shape_of(self)->device == shape_of(parent)->device &&
+           sl_event_query(&self->done) == SL_EVENT_INITIAL &&
            sl_event_query(&parent->done) != SL_EVENT_INITIAL && parent->marker &&
            parent->marker->recorded;
 }
@@ -223,6 +243,7 @@ static sl_status enter_stream(const sl_net *net, chain *self, const sl_chain *sh
 static void run_to_end_later(sl_net *net, chain *self, const sl_chain *shape) {
     const sl_executor *executor = net->schedule->executor;
     atomic_store_explicit(&self->holds, 1, memory_order_relaxed);
+    self->next_parent = 0;
     if (shape->device == 0) {
         run_steps_on_host(net, self, shape);
     } else if (!has_stopped(net->schedule)) {
@@ -235,7 +256,8 @@ static void run_to_end_later(sl_net *net, chain *self, const sl_chain *shape) {
     if (executor->scheduled) {
         executor->scheduled(executor->context, net, index_of(self));
     }
-    if (atomic_fetch_sub_explicit(&self->holds, 1, memory_order_acq_rel) == 1) {
+    if (atomic_fetch_sub_explicit(&self->holds, 1, memory_order_acq_rel) == 1 &&
+        await_parents(net, self, shape)) {
         end(net, self);
     }
 }
@@ -245,10 +267,12 @@ static void run_chain(sl_net *net, chain *self) {
     if (!await_parents(net, self, shape)) {
         return;
     }
-    if (ends_later(net->schedule->frame->plan, shape)) {
+    if (!ends_later(net->schedule->frame->plan, shape)) {
+        run_steps_on_host(net, self, shape);
+        end(net, self);
+    } else if (sl_event_query(&self->done) == SL_EVENT_INITIAL) {
         run_to_end_later(net, self, shape);
     } else {
-        run_steps_on_host(net, self, shape);
         end(net, self);
     }
 }
@@ -288,13 +312,6 @@ static void resume(sl_task *task, unsigned seat) {
     chain *self = SL_CONTAINER_OF(task, chain, task);
     sl_net net = enter(self->schedule, shape_of(self)->device, seat);
     net.next = self;
-    leave(&net);
-}
-
-static void end_later(sl_task *task, unsigned seat) {
-    chain *self = SL_CONTAINER_OF(task, chain, task);
-    sl_net net = enter(self->schedule, shape_of(self)->device, seat);
-    end(&net, self);
     leave(&net);
 }
 
@@ -346,6 +363,6 @@ void sl_net_launch(sl_net *net, uint32_t index) {
     if (!net->next && net->shapes[index].device == net->device) {
         net->next = &net->chains[index];
     } else {
-        post(&net->chains[index], resume);
+        post(&net->chains[index]);
     }
 }
