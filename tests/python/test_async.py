@@ -352,8 +352,10 @@ def script(square_bytes, slow_bytes, tmp_path):
 
 def test_exit_cancels_work_in_flight_and_calls_back(script):
     code = """
+        def say(future):  # in one write, since two threads call it
+            os.write(1, b"%r\\n" % future.cancelled())
         for _ in range(3):
-            slow.submit(ENDLESS).add_done_callback(lambda future: print(future.cancelled()))
+            slow.submit(ENDLESS).add_done_callback(say)
         once_running(lambda: None).join()
         """
     assert script(code) == ["True"] * 3
