@@ -17,6 +17,9 @@ unsigned sl_os_usable_cpus(void);
  * goes before /proc and /sys, and is "" outside tests. */
 unsigned sl_os_cpu_quota(const char *root);
 
+/* Likewise the bytes left under their tightest memory limit; SIZE_MAX if there is none. */
+size_t sl_os_memory_room(const char *root);
+
 size_t sl_os_installed_memory(void);
 void sl_os_processor_name(char *name, size_t capacity);
 

@@ -84,7 +84,9 @@ static void lasting_release(sl_allocator *allocator, void *block, size_t bytes) 
 
 void *sl_heap_allocate_if_room(sl_heap *heap, size_t bytes) {
     void *block = NULL;
-    if (sl_ledger_try_charge(&heap->ledger, sl_heap_cost(bytes))) {
+    size_t used = sl_ledger_balance(&heap->ledger).used;
+    bool within_aim = sl_heap_cost(bytes) <= heap->aim - sl_size_min(used, heap->aim);
+    if (within_aim && sl_ledger_try_charge(&heap->ledger, sl_heap_cost(bytes))) {
         sl_status_release(obtain(heap, bytes, sl_heap_cost(bytes), &block));
     }
     return block;
@@ -145,7 +147,8 @@ static void working_release(sl_allocator *allocator, void *block, size_t bytes) 
 void sl_heap_init(sl_heap *heap, size_t limit) {
     *heap = (sl_heap){.lasting = {lasting_allocate, lasting_release},
                       .working = {working_allocate, working_release},
-                      .limited = limit != SIZE_MAX};
+                      .limited = limit != SIZE_MAX,
+                      .aim = limit};
     sl_ledger_init(&heap->ledger, limit);
     sl_mutex_init(&heap->lock);
 }

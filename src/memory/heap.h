@@ -15,6 +15,7 @@ typedef struct sl_heap {
         working; /* a run's memory: freed pages are kept, since touching new ones is slow */
     sl_ledger ledger;
     bool limited;
+    size_t aim; /* what is only worth having stays under this; what is needed may pass it */
 
     /* Asked to free `bytes` when the ledger is full, with no lock held. Says if it freed any. */
     bool (*reclaim)(struct sl_heap *heap, size_t bytes);

@@ -79,6 +79,9 @@ static bool reclaim(sl_heap *heap, size_t bytes) {
 static void init(sl_runtime *runtime, const sl_runtime_options *options) {
     sl_heap_init(&runtime->heap, options->memory ? options->memory : SIZE_MAX);
     runtime->heap.reclaim = reclaim;
+    if (!options->memory) { /* half, since other processes share the container */
+        runtime->heap.aim = sl_os_memory_room("") / 2;
+    }
     sl_pool_init(&runtime->pool, options->threads);
     sl_releaser_init(&runtime->releaser, &runtime->heap.lasting);
     sl_worker_init(&runtime->callbacks, "sluice-callback");
