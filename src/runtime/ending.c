@@ -22,9 +22,10 @@ static void refuse_requests(sl_runtime *runtime, sl_stop_mode mode) {
 
 static bool await_requests(sl_runtime *runtime, int64_t deadline) {
     sl_lock(&runtime->lock);
-    while (runtime->requests > 0 && sl_wait(&runtime->changed, &runtime->lock, deadline)) {
+    while (runtime->requests + runtime->stops > 0 &&
+           sl_wait(&runtime->changed, &runtime->lock, deadline)) {
     }
-    bool idle = runtime->requests == 0;
+    bool idle = runtime->requests + runtime->stops == 0;
     sl_unlock(&runtime->lock);
     return idle;
 }
@@ -188,7 +189,7 @@ static void start_afresh(sl_runtime *runtime) {
         sl_ledger_init(&station->place.own, station->place.own.balance.limit);
     }
     sl_condition_init(&runtime->changed);
-    runtime->requests = 0;
+    runtime->requests = runtime->stops = 0;
     runtime->when_idle = (sl_tasks){0};
     runtime->closing = false;
     runtime->closed = atomic_load(&runtime->handles) == 0; /* whoever was ending it is not here */

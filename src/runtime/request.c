@@ -46,8 +46,13 @@ static void run_last(sl_runtime *runtime, sl_task *task) {
 }
 
 static void drain_and_call_back(sl_task *task, unsigned seat) {
-    sl_releaser_drain(&SL_CONTAINER_OF(task, sl_request, task)->runtime->releaser, SL_NEVER);
+    sl_runtime *runtime = SL_CONTAINER_OF(task, sl_request, task)->runtime;
+    sl_releaser_drain(&runtime->releaser, SL_NEVER);
     call_back(task, seat);
+    sl_lock(&runtime->lock);
+    runtime->stops--;
+    sl_wake_all(&runtime->changed);
+    sl_unlock(&runtime->lock);
 }
 
 sl_status sl_request_answer_last(sl_request *request) {
@@ -56,6 +61,7 @@ sl_status sl_request_answer_last(sl_request *request) {
     sl_lock(&runtime->lock);
     bool closing = runtime->closing; /* the callback thread then takes no more */
     if (!closing) {
+        runtime->stops++;
         run_last(runtime, &request->task);
     }
     sl_unlock(&runtime->lock);

@@ -24,7 +24,7 @@ void sl_request_destroy(sl_request *request);
 /* Takes over `status` and the request. */
 void sl_request_answer(sl_request *request, sl_status status);
 
-/* For a stop, which is not counted: answers it after every other request. */
+/* For a stop, which is counted apart: answers it after every other request. */
 sl_status sl_request_answer_last(sl_request *request);
 
 /* With the Runtime's lock held: counts one more request, unless the Runtime has been stopped. */

@@ -54,6 +54,7 @@ struct sl_runtime {
     sl_condition changed; /* a run, a request or the Runtime has ended */
     sl_link models, compiled;
     size_t requests;    /* accepted, and not yet called back */
+    size_t stops;       /* the same for stop requests, which come after all those */
     sl_tasks when_idle; /* stop requests: posted to `callbacks` once there are no others */
     uint64_t last_run_id, runs_ended;
     bool stopped, cancelling;
