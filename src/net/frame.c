@@ -42,6 +42,15 @@ bool sl_plan_must_stream(const sl_plan *plan) {
     return false;
 }
 
+/* In a forked child, a lost device has no thread to take its chains, even in order to skip them. */
+static sl_status check_devices(const sl_frame *frame) {
+    const sl_plan *plan = frame->plan;
+    for (size_t i = 0; plan->ends_later && i < plan->chain_count; i++) {
+        SL_TRY(sl_device_check(&frame->setting->places[plan->chains[i].device]->device));
+    }
+    return SL_OK;
+}
+
 static sl_status take_memory(sl_frame *frame, size_t spare) {
     const sl_plan *plan = frame->plan;
     sl_heap *heap = frame->setting->heap;
@@ -74,6 +83,7 @@ static sl_status take_memory(sl_frame *frame, size_t spare) {
 sl_status sl_frame_create(sl_frame *frame, const sl_setting *setting, const sl_plan *plan,
                           size_t spare) {
     *frame = (sl_frame){.setting = setting, .plan = plan, .pool = setting->places[0]->device.pool};
+    SL_TRY(check_devices(frame));
     sl_status status = take_memory(frame, spare);
     if (status) {
         sl_frame_destroy(frame);
