@@ -88,7 +88,9 @@ void sl_marker_return(sl_marker *marker) {
 
 void sl_marker_leave_error(sl_marker *marker) {
     sl_status none = SL_OK;
-    if (atomic_compare_exchange_strong(&marker->stream->unreported, &none, marker->status)) {
+    /* A lost device has no next sync, and may be past the close that frees such errors. */
+    if (!atomic_load(&marker->stream->device->lost) &&
+        atomic_compare_exchange_strong(&marker->stream->unreported, &none, marker->status)) {
         marker->status = SL_OK;
     }
 }
