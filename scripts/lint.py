@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -10,12 +11,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TOOLS = Path(sys.executable).parent  # the pinned versions, not those on PATH
-C_FOLDERS = ("apps", "examples", "include", "python", "src", "tests")
+C_FOLDERS = ("apps", "bench", "examples", "include", "python", "src", "tests")
 TIDY_JOBS = 2
 
 
 def c_files() -> list[Path]:
-    return sorted(path for folder in C_FOLDERS for path in (ROOT / folder).rglob("*.[ch]"))
+    paths = (path for folder in C_FOLDERS for path in (ROOT / folder).rglob("*"))
+    return sorted(path for path in paths if path.suffix in (".c", ".h", ".cpp"))
 
 
 def run(tool: str, *arguments: str | Path) -> bool:
@@ -29,6 +31,10 @@ def one_command_each(build: Path) -> list[dict[str, str]]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         if entry["file"] not in chosen or "-DSL_ISA_AVX2" in entry["command"].split():
             chosen[entry["file"]] = entry
+    for source in map(str, (ROOT / "bench" / "wavefront").iterdir()):  # built outside CMake
+        compiler = "c++ -std=c++17" if source.endswith(".cpp") else "cc"
+        command = f"{compiler} -Iinclude -c {shlex.quote(source)}"
+        chosen[source] = {"directory": str(ROOT), "file": source, "command": command}
     return list(chosen.values())
 
 
@@ -45,7 +51,7 @@ def tidy_file(database: str, source: Path) -> bool:
 
 def tidy(build: Path) -> bool:
     print("clang-tidy", flush=True)
-    sources = [path for path in c_files() if path.suffix == ".c"]
+    sources = [path for path in c_files() if path.suffix != ".h"]
     with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(TIDY_JOBS) as pool:
         Path(database, "compile_commands.json").write_text(json.dumps(one_command_each(build)))
         passed = list(pool.map(lambda source: tidy_file(database, source), sources))

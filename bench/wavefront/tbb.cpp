@@ -10,17 +10,19 @@
 
 namespace flow = tbb::flow;
 
-static bool counting = true;
-static std::atomic<size_t> counted;
+namespace {
+bool counting = true;
+std::atomic<size_t> counted;
+} // namespace
 
 int main(int count, char **arguments) {
     if (count != 4) {
-        std::fprintf(stderr, "usage: %s SIDE THREADS RUNS\n", arguments[0]);
+        (void)std::fprintf(stderr, "usage: %s SIDE THREADS RUNS\n", arguments[0]);
         return 2;
     }
-    size_t side = std::stoul(arguments[1]);
-    tbb::global_control threads(tbb::global_control::max_allowed_parallelism,
-                                std::stoul(arguments[2]));
+    const size_t side = std::stoul(arguments[1]);
+    const tbb::global_control threads(tbb::global_control::max_allowed_parallelism,
+                                      std::stoul(arguments[2]));
     flow::graph graph;
     std::deque<flow::continue_node<flow::continue_msg>> tasks;
     for (size_t i = 0; i < side * side; i++) {
@@ -42,14 +44,14 @@ int main(int count, char **arguments) {
     };
     run();
     if (counted != side * side) {
-        std::fprintf(stderr, "%zu of %zu tasks ran\n", counted.load(), side * side);
+        (void)std::fprintf(stderr, "%zu of %zu tasks ran\n", counted.load(), side * side);
         return 1;
     }
     counting = false;
     for (long runs = std::stol(arguments[3]); runs > 0; runs--) {
         auto start = std::chrono::steady_clock::now();
         run();
-        std::chrono::nanoseconds elapsed = std::chrono::steady_clock::now() - start;
+        const std::chrono::nanoseconds elapsed = std::chrono::steady_clock::now() - start;
         std::printf("%lld\n", static_cast<long long>(elapsed.count()));
     }
 }
