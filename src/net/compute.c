@@ -2,6 +2,13 @@
  * time and the ledger has room, otherwise into a window. Operators cannot tell which. */
 #include "net/compute.h"
 
+/* Reading the clock would be a large part of a step that costs less than this, about a microsecond.
+ * So only one such step in CLOCK_INTERVAL does. */
+#define LEAST_COST_TO_WATCH 1e5
+enum {
+    CLOCK_INTERVAL = 64
+};
+
 /* One step in progress. It lives on the stack of the thread that leads it. */
 typedef struct progress {
     sl_frame *frame;
@@ -9,6 +16,7 @@ typedef struct progress {
     const sl_compute *compute;
     void **addresses;
     unsigned seat;
+    bool watches_clock;
 
     sl_region region; /* being computed */
     int64_t first_panel;
@@ -30,7 +38,8 @@ static void *scratch_of(const sl_frame *frame, unsigned seat) {
 }
 
 static bool has_stopped(const progress *at) {
-    return sl_outcome_should_stop(at->frame->setting->outcome);
+    sl_outcome *outcome = at->frame->setting->outcome;
+    return at->watches_clock ? sl_outcome_should_stop(outcome) : sl_outcome_has_error(outcome);
 }
 
 static void run_epilogue(const progress *at, const sl_region *region) {
@@ -187,13 +196,16 @@ static void fetch_and_run(progress *at) {
 }
 
 void sl_compute_run(sl_frame *frame, const sl_step *step, unsigned seat) {
+    const sl_compute *compute = step->compute;
     progress at = {.frame = frame,
                    .step = step,
-                   .compute = step->compute,
+                   .compute = compute,
                    .addresses = frame->addresses + step->first_operand,
                    .seat = seat,
-                   .region = sl_region_whole(step->compute->call.outputs[0])};
-    if (step->compute->stored) {
+                   .watches_clock = compute->work.cost >= LEAST_COST_TO_WATCH ||
+                                    (step - frame->plan->steps) % CLOCK_INTERVAL == 0,
+                   .region = compute->whole};
+    if (compute->stored) {
         atomic_store_explicit(&frame->has_read, true, memory_order_relaxed);
     }
     fetch_and_run(&at);

@@ -57,6 +57,10 @@ static sl_device *device_of(const sl_schedule *schedule, uint32_t device) {
     return &schedule->frame->setting->places[device]->device;
 }
 
+static bool has_failed(const sl_schedule *schedule) {
+    return sl_outcome_has_error(schedule->frame->setting->outcome);
+}
+
 static bool has_stopped(const sl_schedule *schedule) {
     return sl_outcome_should_stop(schedule->frame->setting->outcome);
 }
@@ -82,9 +86,7 @@ static void post(chain *self) {
 
 static void end(sl_net *net, chain *self) {
     const sl_executor *executor = net->schedule->executor;
-    sl_event_complete(&self->done,
-                      !atomic_load_explicit(&net->schedule->frame->setting->outcome->stopped,
-                                            memory_order_relaxed));
+    sl_event_complete(&self->done, !has_failed(net->schedule));
     executor->ended(executor->context, net, (uint32_t)(self - net->chains));
     net->ended++;
 }
@@ -132,7 +134,12 @@ static void start_operator(const sl_net *net, chain *self, const sl_step *step) 
 
 static void run_steps_on_host(const sl_net *net, chain *self, const sl_chain *shape) {
     const sl_step *step = &net->schedule->frame->plan->steps[shape->first_step];
-    for (uint32_t i = 0; i < shape->step_count && !has_stopped(net->schedule); i++, step++) {
+    for (uint32_t i = 0; i < shape->step_count; i++, step++) {
+        /* Our own operators watch the clock for themselves, between tiles. */
+        if (step->kind == SL_STEP_COMPUTE ? has_failed(net->schedule)
+                                          : has_stopped(net->schedule)) {
+            return;
+        }
         if (step->kind == SL_STEP_ASYNC) {
             start_operator(net, self, step);
         } else {

@@ -57,7 +57,7 @@ bool sl_outcome_check_clock(sl_outcome *outcome) {
         }
         outcome->next_question = sl_now() + SL_QUESTION_INTERVAL;
     }
-    return atomic_load_explicit(&outcome->stopped, memory_order_relaxed);
+    return sl_outcome_has_error(outcome);
 }
 
 sl_status sl_outcome_seal(sl_outcome *outcome) {

@@ -33,9 +33,13 @@ bool sl_outcome_expire(sl_outcome *outcome);
 
 bool sl_outcome_check_clock(sl_outcome *outcome);
 
+static inline bool sl_outcome_has_error(const sl_outcome *outcome) {
+    return atomic_load_explicit(&outcome->stopped, memory_order_relaxed);
+}
+
 /* Whether the rest of the work should be skipped. Cheap enough to ask before every tile. */
 static inline bool sl_outcome_should_stop(sl_outcome *outcome) {
-    return atomic_load_explicit(&outcome->stopped, memory_order_relaxed) ||
+    return sl_outcome_has_error(outcome) ||
            ((outcome->deadline != SL_NEVER || outcome->interrupted) &&
             sl_outcome_check_clock(outcome));
 }

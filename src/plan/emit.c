@@ -83,6 +83,7 @@ sl_status sl_emit_compute_end(sl_draft *draft, sl_compute *compute, sl_draft_ste
         return SL_OK;
     }
     SL_TRY(sl_call_prepare(call, draft->planner->threads, &compute->work));
+    compute->whole = sl_region_whole(call->outputs[0]);
     compute->tile_count = sl_work_tile_count(&compute->work);
     for (size_t i = 0; i < call->input_count; i++) {
         call->known[i] = NULL; /* they go with the draft */

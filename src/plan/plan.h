@@ -36,6 +36,7 @@ typedef struct sl_weight_use {
 typedef struct sl_compute {
     sl_call call;
     sl_work work;
+    sl_region whole; /* of the first output */
     size_t tile_count;
 
     /* Applied to each tile while it is in cache. Its input 0 is the call's output, and the others

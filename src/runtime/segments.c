@@ -96,7 +96,7 @@ static void end_segment(sl_task *task, unsigned seat) {
     sl_compiled *compiled = run->model->compiled;
     bool was_last = run->plan->is_last;
     sl_weights_unpin(&compiled->weights);
-    if (atomic_load(&run->frame.has_read) && !atomic_load(&run->outcome.stopped)) {
+    if (atomic_load(&run->frame.has_read) && !sl_outcome_has_error(&run->outcome)) {
         sl_outcome_fail(&run->outcome, sl_compiled_verify(compiled));
     }
     sl_frame_destroy(&run->frame);
@@ -104,7 +104,7 @@ static void end_segment(sl_task *task, unsigned seat) {
     run->next_node = run->plan->end_node;
     sl_plan_release(run->plan);
     run->plan = NULL;
-    if (was_last || atomic_load(&run->outcome.stopped)) {
+    if (was_last || sl_outcome_has_error(&run->outcome)) {
         finish(run);
     } else { /* through the pool, so that many segments do not deepen the stack */
         run->task.run = start_segment;
@@ -163,7 +163,7 @@ void sl_run_start(sl_task *task, unsigned seat) {
     if (!sl_outcome_should_stop(&run->outcome)) {
         sl_outcome_fail(&run->outcome, open_ports(run));
     }
-    if (atomic_load(&run->outcome.stopped)) {
+    if (sl_outcome_has_error(&run->outcome)) {
         finish(run);
         return;
     }
