@@ -45,12 +45,14 @@ float KERNEL(sum)(const float *x, int64_t count) {
     return (float)sum_row(x, count, 0, false);
 }
 
+INLINE vec load_logits(const float *x, float scale, const float *mask, int64_t i, int64_t lanes) {
+    vec logits = vec_load_some(x + i, lanes) * scale;
+    return mask ? logits + vec_load_some(mask + i, lanes) : logits;
+}
+
 INLINE vec store_logits(float *y, const float *x, float scale, const float *mask, int64_t i,
                         int64_t lanes) {
-    vec logits = vec_load_some(x + i, lanes) * scale;
-    if (mask) {
-        logits += vec_load_some(mask + i, lanes);
-    }
+    vec logits = load_logits(x, scale, mask, i, lanes);
     vec_store_some(y + i, logits, lanes);
     return logits;
 }
@@ -107,7 +109,28 @@ static float exponentiate_block(float *y, int64_t count, float largest) {
     return vec_reduce(sum, false);
 }
 
+/* A row that fits one vector, such as a few classes, stays in registers. Returns false, having
+ * written nothing, if it has no largest term. */
+static bool softmax_of_vector(float *y, const float *x, int64_t count, float scale,
+                              const float *mask) {
+    vec logits = load_logits(x, scale, mask, 0, count);
+    vec lowest = vec_repeat(-INFINITY);
+    float largest =
+        vec_reduce(vec_at_least(lowest, vec_select(vec_first(count), logits, lowest)), true);
+    if (largest == -INFINITY) {
+        return false;
+    }
+    vec terms[BATCH] = {logits - largest};
+    batch_exp_of_negative(terms, 1);
+    float total = vec_reduce(vec_keep(vec_first(count), terms[0]), false);
+    vec_store_some(y, terms[0] * (1 / total), count);
+    return true;
+}
+
 bool KERNEL(softmax)(float *y, const float *x, int64_t count, float scale, const float *mask) {
+    if (count > 0 && count <= LANES && softmax_of_vector(y, x, count, scale, mask)) {
+        return true;
+    }
     float largest = prepare_logits(y, x, count, scale, mask);
     bool has_term = largest != -INFINITY || has_nan(y, count);
     double total = 0;
