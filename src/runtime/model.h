@@ -35,7 +35,7 @@ struct sl_model {
 
 /* Loads a model on the calling thread. */
 sl_status sl_model_create(sl_runtime *runtime, const sl_origin *origin,
-                          const sl_model_options *options, sl_model **model);
+                          const sl_model_options *given, sl_model **model);
 
 /* Fails unless it is ready, and can run. */
 sl_status sl_model_check_runnable(sl_model *model);

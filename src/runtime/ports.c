@@ -17,9 +17,10 @@ void sl_ports_init(sl_ports *ports, sl_heap *heap) {
 }
 
 sl_status sl_ports_take(sl_ports *ports, const sl_submission *submission) {
-    ports->input_count = submission->inputs ? submission->input_count : 0;
-    SL_TRY(SL_NEW(&ports->arena, ports->inputs, ports->input_count));
-    for (size_t i = 0; i < ports->input_count; i++) {
+    size_t count = submission->inputs ? submission->input_count : 0;
+    SL_TRY(SL_NEW(&ports->arena, ports->inputs, count));
+    ports->input_count = count;
+    for (size_t i = 0; i < count; i++) {
         const sl_input *input = &submission->inputs[i];
         if (!input->name || !input->value) {
             return sl_fail(SL_CODE_ARGUMENT, "input %zu has no name, or no value", i);
