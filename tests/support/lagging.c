@@ -25,7 +25,8 @@ void lagging_misuse(lagging *device, const char *what) {
 }
 
 sl_status lagging_strike(lagging *device, lagging_fault fault) {
-    bool strikes = device->faults[fault] > 0 && --device->faults[fault] == 0;
+    bool strikes = device->faults[fault] == 1;
+    device->faults[fault] -= device->faults[fault] > 0;
     return strikes ? sl_status_create(SL_CODE_DEVICE, "injected fault") : SL_OK;
 }
 

@@ -122,11 +122,11 @@ static void *serve(void *argument) {
     lagging *device = stream->device;
     pthread_mutex_lock(&device->lock);
     while (stream->first || !stream->stopping) {
-        if (!can_start(stream)) {
+        lagging_item *item = stream->first;
+        if (!item || !can_start(stream)) {
             pthread_cond_wait(&stream->stirred, &device->lock);
             continue;
         }
-        lagging_item *item = stream->first;
         stream->first = item->next;
         bool dead = stream->dead;
         stream->touching = item->work != LAGGING_NOTICE;
