@@ -110,40 +110,33 @@ static void *own_a_resource_and_outlive_the_library(void *unused) {
     return unused;
 }
 
-static void release_model(void *model, sl_run *run, sl_status status) {
+/* `model` is the last handle, or NULL. */
+static void say_called_and_release(void *model, sl_run *run, sl_status status) {
     (void)run, (void)status;
     latch_await(&the.entered, 2);
+    say("c");
     OPENED(sl_model_release)(model);
     latch_raise(&the.entered);
 }
 
-static void say_called(void *context, sl_run *run, sl_status status) {
-    (void)context, (void)run, (void)status;
-    say("c");
-}
-
-/* Ends with live handles, or with a Runtime that is ending itself on its own thread. */
+/* Ends with a live handle, or with a Runtime that is ending itself on its own thread. */
 static void use_opened_library(const char *path, sl_model **kept) {
     sl_runtime *runtime = NULL;
     sl_model *model = NULL;
     REQUIRE(!OPENED(sl_runtime_create)(NULL, &runtime));
     REQUIRE(!OPENED(sl_model_load)(runtime, path, NULL, &model));
     OPENED(sl_runtime_release)(runtime);
-    for (int i = 0; i < (kept ? 1 : 2); i++) {
-        sl_submission submission = {.size = sizeof submission,
-                                    .inputs = &(sl_input){"x", the.x},
-                                    .input_count = 1,
-                                    .callback = i ? release_model : say_called,
-                                    .context = model};
-        REQUIRE(!OPENED(sl_model_submit)(model, &submission, NULL, NULL));
-    }
+    sl_submission submission = {.size = sizeof submission,
+                                .inputs = &(sl_input){"x", the.x},
+                                .input_count = 1,
+                                .callback = say_called_and_release,
+                                .context = kept ? NULL : model};
+    REQUIRE(!OPENED(sl_model_submit)(model, &submission, NULL, NULL));
     if (kept) {
         *kept = model;
-        await_threads_asleep("sluice"); /* so that the callback has spoken first */
-    } else {
-        latch_raise(&the.entered);
-        latch_await(&the.entered, 3);
     }
+    latch_raise(&the.entered);
+    latch_await(&the.entered, 3);
 }
 
 static void open_and_close_the_library(void) {

@@ -336,11 +336,14 @@ static void a_stop_or_teardown_that_races_with_submitters_drops_no_callback(void
     }
 }
 
+/* So many that the threads spend their time between searching the registry and adding to it. */
 enum {
-    NAMES = 60
+    NAMES = 1000
 };
 
 static void *register_every_name(void *added) {
+    latch_raise(&the.gate);
+    latch_await(&the.gate, 4);
     for (int i = 0; i < NAMES; i++) {
         char name[16];
         (void)snprintf(name, sizeof name, "Op%d", i);
@@ -348,8 +351,10 @@ static void *register_every_name(void *added) {
         sl_code code = code_of(sl_runtime_add_operator(the.runtime, &definition));
         REQUIRE(code == SL_CODE_OK || code == SL_CODE_ARGUMENT);
         *(atomic_int *)added += code == SL_CODE_OK;
-        sl_run_options options = {.executor = name}; /* searches the same registry */
-        REQUIRE(code_of(stage_run(&the, the.models[STAGE_HOOK], options)) == SL_CODE_ARGUMENT);
+        if (i % 100 == 0) { /* searches the same registry, without its lock */
+            sl_run_options options = {.executor = name};
+            REQUIRE(code_of(stage_run(&the, the.models[STAGE_HOOK], options)) == SL_CODE_ARGUMENT);
+        }
     }
     return NULL;
 }
