@@ -35,7 +35,8 @@ typedef struct sl_run_options {
 /* Runs the model on the calling thread, with the pool's help. `outputs` has one entry for each of
  * the model's outputs. A NULL entry receives a new value that the caller owns; any other is filled,
  * and must have the output's exact type and shape (a run that fails may have written to it).
- * `options` may be NULL. Inside an operator or an observer, where it could deadlock, it fails. */
+ * `options` may be NULL. Inside an operator, an observer or a deleter, where it could deadlock,
+ * it fails. */
 SL_API sl_status sl_model_run(sl_model *model, const sl_input *inputs, size_t input_count,
                               sl_value **outputs, const sl_run_options *options);
 
