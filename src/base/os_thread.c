@@ -22,6 +22,22 @@ void sl_yield(void) {
     sched_yield();
 }
 
+int sl_current_cpu(void) {
+    return sched_getcpu();
+}
+
+void sl_leave_cpu(int cpu) {
+    cpu_set_t allowed;
+    if (cpu < 0 || cpu >= CPU_SETSIZE || sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
+        return;
+    }
+    cpu_set_t others = allowed;
+    CPU_CLR((size_t)cpu, &others);
+    if (CPU_COUNT(&others) > 0 && sched_setaffinity(0, sizeof others, &others) == 0) {
+        (void)sched_setaffinity(0, sizeof allowed, &allowed);
+    }
+}
+
 void sl_mutex_init(sl_mutex *mutex) {
     pthread_mutex_init(&mutex->mutex, NULL);
 }

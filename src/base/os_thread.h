@@ -27,6 +27,13 @@ static inline void sl_relax(void) {
 /* Lets another thread have this CPU, if one is waiting for it. */
 void sl_yield(void);
 
+/* The CPU that the calling thread is on now, or -1. */
+int sl_current_cpu(void);
+
+/* Moves the calling thread to another CPU of its affinity mask, if it has one. The mask is left as
+ * it was. */
+void sl_leave_cpu(int cpu);
+
 /* Neither a mutex nor a condition holds a resource, so there is nothing to destroy. Initialising
  * one again is how a forked child forgets the threads that held it or waited on it. */
 typedef struct sl_mutex {

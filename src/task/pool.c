@@ -9,6 +9,9 @@
 /* Most waits between steps end within this, sooner than a system call could. */
 #define GREEDY_SPIN (10 * SL_MICROSECOND)
 
+/* Where there are more threads than CPUs no move helps, and this keeps moves from costing much. */
+#define MOVE_INTERVAL (10 * SL_MILLISECOND)
+
 /* While another thread is in the last tile of a loop, the next step is at most one tile away. */
 #define TILE_SPIN (2 * SL_MILLISECOND)
 
@@ -30,6 +33,7 @@ typedef struct loop {
     sl_tile_function *function;
     void *context;
     const void *owner;
+    int cpu; /* its caller's */
 
     /* Under the pool's lock. */
     sl_link link;
@@ -129,10 +133,23 @@ static void fill_vacancies(sl_pool *pool, loop *work, size_t count) {
     }
 }
 
-static void help(sl_pool *pool, loop *work, unsigned seat) {
+/* A kernel may wake a worker on the CPU of the thread that woke it, and take a large part of a
+ * second to part them. Only our own threads are moved, never a guest. */
+static void step_aside(const loop *work) {
+    static _Thread_local int64_t next_move;
+    if (sl_current_cpu() == work->cpu && sl_now() >= next_move) {
+        sl_leave_cpu(work->cpu);
+        next_move = sl_now() + MOVE_INTERVAL;
+    }
+}
+
+static void help(sl_pool *pool, loop *work, unsigned seat, bool is_worker) {
     fill_vacancies(pool, work, 1);
     atomic_fetch_add_explicit(&work->helpers, 1, memory_order_relaxed);
     sl_unlock(&pool->lock);
+    if (is_worker) {
+        step_aside(work);
+    }
     run_tiles(work, seat);
     sl_lock(&pool->lock);
     fill_vacancies(pool, work, work->vacancies); /* every tile is claimed */
@@ -160,7 +177,7 @@ static bool work_once(sl_pool *pool, unsigned seat, const sl_guest *guest) {
     SL_EACH_LINK(link, &pool->loops) {
         loop *work = SL_CONTAINER_OF(link, loop, link);
         if (!guest || work->owner == guest) {
-            help(pool, work, seat);
+            help(pool, work, seat, !guest);
             return true;
         }
     }
@@ -307,6 +324,7 @@ void sl_pool_loop(sl_pool *pool, unsigned seat, const void *owner, size_t count,
     work.function = function;
     work.context = context;
     work.owner = owner;
+    work.cpu = sl_current_cpu();
     work.vacancies = width - 1;
     work.caller_sleeps = false;
     atomic_init(&work.helpers, 0);
