@@ -129,12 +129,15 @@ void sl_queue_review(sl_queue *queue) {
     }
 }
 
-/* Ageing needs no clock later on: a run's turn is its arrival, put off by its priority. So a run is
- * passed only by those that arrive within `ageing` for each step by which they are more urgent. */
+static bool goes_before(const sl_run *a, const sl_run *b) {
+    return a->turn != b->turn ? a->turn < b->turn : a->setting.run_id < b->setting.run_id;
+}
+
 static void make_waiting(sl_queue *queue, sl_run *run) {
-    run->turn = sl_now() + (__int128)run->priority * queue->runtime->ageing;
+    queue->active_count -= run->phase == SL_RUN_ACTIVE;
+    sl_link_remove(&run->link);
     sl_link *place = &queue->waiting;
-    while (place->previous != &queue->waiting && run_of(place->previous)->turn > run->turn) {
+    while (place->previous != &queue->waiting && goes_before(run, run_of(place->previous))) {
         place = place->previous;
     }
     sl_link_insert_before(place, &run->link);
@@ -145,6 +148,17 @@ static void make_waiting(sl_queue *queue, sl_run *run) {
         sl_worker_set_alarm(queue->worker, &queue->alarm, queue->next_deadline);
     }
     sl_queue_review(queue);
+}
+
+/* Runs that have been admitted but have no seat yet go back to waiting, if `run` is before them. */
+static void make_way_for(sl_queue *queue, const sl_run *run) {
+    for (sl_link *link = queue->active.next; link != &queue->active;) {
+        sl_run *other = run_of(link);
+        link = link->next;
+        if (goes_before(run, other) && hold_back(queue, other)) {
+            make_waiting(queue, other);
+        }
+    }
 }
 
 static sl_status check_acceptable(sl_queue *queue, const sl_run *run, bool goes_at_once) {
@@ -170,8 +184,12 @@ sl_status sl_queue_accept(sl_queue *queue, sl_run *run, bool *admitted) {
     status = status ? status : sl_requests_accept(runtime);
     if (!status) {
         run->setting.run_id = ++runtime->last_run_id;
+        /* Ageing needs no clock later on: a run's turn is its arrival, put off by its priority. So
+         * it is passed only by those that arrive within `ageing` for each step of urgency. */
+        run->turn = sl_now() + (__int128)run->priority * runtime->ageing;
         run->model->references++;
         run->model->busy++;
+        make_way_for(queue, run);
         if (*admitted) {
             make_active(queue, run);
         } else {

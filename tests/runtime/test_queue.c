@@ -98,17 +98,18 @@ enum {
     RANKED = 7
 };
 
-static void check_order(double ageing, const size_t expected[RANKED]) {
+/* With a cap above 1, some of the runs are admitted, and wait for the only seat instead. */
+static void check_order(unsigned cap, double ageing, const size_t expected[RANKED]) {
     static const int priorities[RANKED] = {5, 0, 5, -3, 0, 9, -3};
-    stage_open(&the, (sl_runtime_options){.max_active = 1, .ageing = ageing});
-    occupy(STAGE_PENDING, NULL);
+    stage_open(&the, (sl_runtime_options){.threads = 1, .max_active = cap, .ageing = ageing});
+    occupy(STAGE_BLOCK, NULL);
     answer replies[RANKED];
     for (size_t i = 0; i < RANKED; i++) {
         replies[i] = (answer)ANSWER_INITIALIZER;
         assert_ok(submit((sl_run_options){.priority = priorities[i]}, &replies[i], NULL));
         await_threads_asleep("sluice"); /* which takes a millisecond at the least */
     }
-    stage_finish(&the);
+    latch_raise(&the.gate);
     stage_close(&the);
     for (size_t i = 1; i < RANKED; i++) {
         assert_int_equal(replies[expected[i]].order, replies[expected[i - 1]].order + 1);
@@ -117,12 +118,17 @@ static void check_order(double ageing, const size_t expected[RANKED]) {
 
 static void waiting_runs_go_by_priority_with_ties_in_order(void **state) {
     (void)state;
-    check_order(1e6, (size_t[]){3, 6, 1, 4, 0, 2, 5});
+    check_order(1, 1e6, (size_t[]){3, 6, 1, 4, 0, 2, 5});
+}
+
+static void admitted_runs_without_a_seat_give_way_to_more_urgent_ones(void **state) {
+    (void)state;
+    check_order(4, 1e6, (size_t[]){3, 6, 1, 4, 0, 2, 5});
 }
 
 static void a_run_that_has_waited_long_enough_is_not_passed(void **state) {
     (void)state;
-    check_order(1e-6, (size_t[]){0, 1, 2, 3, 4, 5, 6});
+    check_order(1, 1e-6, (size_t[]){0, 1, 2, 3, 4, 5, 6});
 }
 
 static void assert_load(unsigned active, unsigned waiting) {
@@ -282,6 +288,7 @@ int main(void) {
         cmocka_unit_test(a_failed_run_is_called_back_and_a_refused_one_is_not),
         cmocka_unit_test(a_long_run_holds_up_no_run_load_or_evict),
         cmocka_unit_test(waiting_runs_go_by_priority_with_ties_in_order),
+        cmocka_unit_test(admitted_runs_without_a_seat_give_way_to_more_urgent_ones),
         cmocka_unit_test(a_run_that_has_waited_long_enough_is_not_passed),
         cmocka_unit_test(active_runs_are_capped_and_a_full_queue_refuses),
         cmocka_unit_test(a_blocking_run_waits_its_turn_among_the_submitted),
