@@ -35,9 +35,14 @@ struct sl_storage {
     atomic_size_t resident; /* units; `home` may be read by whoever sees this above zero */
     atomic_bool claimed;    /* its holder may set `home`, and write past the resident units */
     char *home;
+    unsigned pins; /* steps that are using it; under its owner's lock */
 };
 
-/* The address of the first of `units`, if all are resident; else NULL. */
+static inline bool sl_storage_is_resident(const sl_storage *storage) {
+    return atomic_load_explicit(&storage->resident, memory_order_relaxed) == storage->unit_count;
+}
+
+/* The address of the first of `units`, if all are resident; else NULL. It must be pinned. */
 static inline const void *sl_storage_find(const sl_storage *storage, sl_units units) {
     size_t resident = atomic_load_explicit(&storage->resident, memory_order_acquire);
     return units.first + units.count <= resident ? storage->home + units.first * storage->unit_bytes

@@ -183,7 +183,7 @@ static void fetch_and_run(progress *at) {
     for (size_t i = 0; i < at->compute->weight_count; i++) {
         const sl_weight_use *use = &at->compute->weights[i];
         sl_units all = {0, use->storage->unit_count};
-        if (use->output_axis >= 0 && !sl_storage_find(use->storage, all)) {
+        if (use->output_axis >= 0 && !sl_storage_is_resident(use->storage)) {
             run_in_passes(at, use);
             return;
         }
@@ -208,6 +208,12 @@ void sl_compute_run(sl_frame *frame, const sl_step *step, unsigned seat) {
     if (compute->stored) {
         atomic_store_explicit(&frame->has_read, true, memory_order_relaxed);
     }
+    for (size_t i = 0; i < compute->weight_count; i++) {
+        sl_weights_pin(frame->setting->weights, compute->weights[i].storage);
+    }
     fetch_and_run(&at);
+    for (size_t i = 0; i < compute->weight_count; i++) {
+        sl_weights_unpin(frame->setting->weights, compute->weights[i].storage);
+    }
     return_window(&at);
 }

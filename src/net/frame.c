@@ -34,8 +34,7 @@ size_t sl_frame_minimum(const sl_plan *plan, unsigned threads) {
 
 bool sl_plan_must_stream(const sl_plan *plan) {
     for (size_t i = 0; i < plan->storages.count; i++) {
-        const sl_storage *storage = plan->storages.items[i];
-        if (!sl_storage_find(storage, (sl_units){0, storage->unit_count})) {
+        if (!sl_storage_is_resident(plan->storages.items[i])) {
             return true;
         }
     }

@@ -11,6 +11,7 @@
 typedef struct sl_setting {
     sl_heap *heap;
     sl_place *const *places; /* by device index */
+    sl_weights *weights;
     sl_outcome *outcome;
     const void *owner; /* of the run's tasks; see sl_guest */
     uint64_t run_id;

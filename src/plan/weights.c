@@ -103,39 +103,56 @@ sl_status sl_weights_find(sl_weights *weights, sl_id id, const sl_recipe *recipe
 static size_t evict(sl_weights *weights, size_t bytes) {
     SL_ASSERT_HELD(&weights->lock);
     size_t freed = 0;
-    for (weight *each = weights->newest; each && freed < bytes && weights->users == 0;
-         each = each->older) {
-        freed += sl_storage_evict(&each->recipe.storage, weights->heap);
+    for (weight *each = weights->newest; each && freed < bytes; each = each->older) {
+        sl_storage *storage = &each->recipe.storage;
+        freed += storage->pins == 0 ? sl_storage_evict(storage, weights->heap) : 0;
     }
     return freed;
 }
 
-void sl_weights_pin(sl_weights *weights) {
-    sl_lock(&weights->lock);
-    weights->users++;
-    sl_unlock(&weights->lock);
-}
-
-void sl_weights_unpin(sl_weights *weights) {
-    sl_lock(&weights->lock);
-    if (--weights->users == 0 && weights->evict_when_idle) {
+static void trim_if_idle(sl_weights *weights) {
+    if (weights->runs == 0 && weights->evict_when_idle) {
         weights->evict_when_idle = false;
         evict(weights, SIZE_MAX);
     }
+}
+
+void sl_weights_enter(sl_weights *weights) {
+    sl_lock(&weights->lock);
+    weights->runs++;
     sl_unlock(&weights->lock);
 }
 
-size_t sl_weights_evict(sl_weights *weights, size_t bytes) {
+void sl_weights_leave(sl_weights *weights) {
     sl_lock(&weights->lock);
-    size_t freed = evict(weights, bytes);
+    weights->runs--;
+    trim_if_idle(weights);
+    sl_unlock(&weights->lock);
+}
+
+void sl_weights_pin(sl_weights *weights, sl_storage *storage) {
+    sl_lock(&weights->lock);
+    storage->pins++;
+    sl_unlock(&weights->lock);
+}
+
+void sl_weights_unpin(sl_weights *weights, sl_storage *storage) {
+    sl_lock(&weights->lock);
+    storage->pins--;
+    sl_unlock(&weights->lock);
+}
+
+size_t sl_weights_evict(sl_weights *weights, size_t bytes, bool only_if_idle) {
+    sl_lock(&weights->lock);
+    size_t freed = only_if_idle && weights->runs > 0 ? 0 : evict(weights, bytes);
     sl_unlock(&weights->lock);
     return freed;
 }
 
 void sl_weights_trim(sl_weights *weights) {
     sl_lock(&weights->lock);
-    weights->evict_when_idle = weights->users > 0;
-    evict(weights, SIZE_MAX);
+    weights->evict_when_idle = true;
+    trim_if_idle(weights);
     sl_unlock(&weights->lock);
 }
 
@@ -159,7 +176,8 @@ void sl_weights_after_fork(sl_weights *weights, bool in_child) {
     /* The parent's runs are gone. What they had published is whole, and stays shared with it. */
     for (weight *each = weights->newest; in_child && each; each = each->older) {
         atomic_store(&each->recipe.storage.claimed, false);
+        each->recipe.storage.pins = 0;
     }
-    weights->users = in_child ? 0 : weights->users;
+    weights->runs = in_child ? 0 : weights->runs;
     sl_unlock(&weights->lock);
 }

@@ -12,7 +12,7 @@ typedef struct sl_weights {
     sl_mutex lock;                /* guards what follows; nothing is allocated while it is held */
     struct sl_weight_slot *slots; /* one for each symbol; entries last as long as the table */
     struct sl_weight *newest;     /* of all entries */
-    size_t users;                 /* runs that may be reading resident weights */
+    size_t runs;                  /* in progress */
     bool evict_when_idle;
 } sl_weights;
 
@@ -24,14 +24,18 @@ void sl_weights_destroy(sl_weights *weights);
 sl_status sl_weights_find(sl_weights *weights, sl_id id, const sl_recipe *recipe, sl_arena *arena,
                           sl_storage **storage);
 
-/* Nothing is evicted between these. */
-void sl_weights_pin(sl_weights *weights);
-void sl_weights_unpin(sl_weights *weights);
+/* Around a run. */
+void sl_weights_enter(sl_weights *weights);
+void sl_weights_leave(sl_weights *weights);
 
-/* Unless pinned, evicts until `bytes` are freed, and returns how many were. */
-size_t sl_weights_evict(sl_weights *weights, size_t bytes);
+/* Around a step. Only a pinned storage is safe from eviction: a run's others can be taken back. */
+void sl_weights_pin(sl_weights *weights, sl_storage *storage);
+void sl_weights_unpin(sl_weights *weights, sl_storage *storage);
 
-/* Evicts everything, now or when the last pin goes. */
+/* Evicts until `bytes` are freed, and returns how many were. */
+size_t sl_weights_evict(sl_weights *weights, size_t bytes, bool only_if_idle);
+
+/* Evicts everything, now or when the last run leaves. */
 void sl_weights_trim(sl_weights *weights);
 
 size_t sl_weights_resident_bytes(sl_weights *weights); /* as charged */

@@ -62,18 +62,24 @@ static sl_status settle_options(const sl_runtime_options *given, sl_runtime_opti
     return SL_OK;
 }
 
-/* Frees what idle models hold: weights first, since plans are small. */
-static bool reclaim(sl_heap *heap, size_t bytes) {
-    sl_runtime *runtime = SL_CONTAINER_OF(heap, sl_runtime, heap);
+static bool evict_weights(sl_runtime *runtime, size_t bytes, bool only_if_idle) {
     size_t freed = 0;
     sl_lock(&runtime->lock);
     SL_EACH_LINK(link, &runtime->compiled) {
         if (freed < bytes) {
-            freed += sl_weights_evict(&sl_compiled_of(link)->weights, bytes - freed);
+            freed += sl_weights_evict(&sl_compiled_of(link)->weights, bytes - freed, only_if_idle);
         }
     }
     sl_unlock(&runtime->lock);
-    return freed > 0 || sl_runtime_drop_plans(runtime);
+    return freed > 0;
+}
+
+/* Weights go before plans, which are small; and idle models' before those of one that is running.
+ */
+static bool reclaim(sl_heap *heap, size_t bytes) {
+    sl_runtime *runtime = SL_CONTAINER_OF(heap, sl_runtime, heap);
+    return evict_weights(runtime, bytes, true) || evict_weights(runtime, bytes, false) ||
+           sl_runtime_drop_plans(runtime);
 }
 
 static void init(sl_runtime *runtime, const sl_runtime_options *options) {

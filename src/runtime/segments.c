@@ -95,7 +95,7 @@ static void end_segment(sl_task *task, unsigned seat) {
     sl_run *run = SL_CONTAINER_OF(task, sl_run, task);
     sl_compiled *compiled = run->model->compiled;
     bool was_last = run->plan->is_last;
-    sl_weights_unpin(&compiled->weights);
+    sl_weights_leave(&compiled->weights);
     if (atomic_load(&run->frame.has_read) && !sl_outcome_has_error(&run->outcome)) {
         sl_outcome_fail(&run->outcome, sl_compiled_verify(compiled));
     }
@@ -137,8 +137,8 @@ static void start_segment(sl_task *task, unsigned seat) {
         finish(run);
         return;
     }
-    /* Pinned only now, so that this run's own memory could still take the place of weights. */
-    sl_weights_pin(&run->model->compiled->weights);
+    run->setting.weights = &run->model->compiled->weights;
+    sl_weights_enter(run->setting.weights);
     bool has_one_window = run->runtime->heap.limited && sl_plan_must_stream(run->plan);
     run->schedule.executor =
         has_one_window && run->executor == &sl_executor_async ? &sl_executor_serial : run->executor;
