@@ -1,7 +1,6 @@
 """Measures Sluice beside ONNX Runtime and prints one table of ratios."""
 
 import argparse
-import importlib.metadata
 import importlib.util
 import json
 import os
@@ -159,16 +158,13 @@ def cpu_name() -> str:
     return platform.machine()
 
 
-def version(distribution: str) -> str:
-    try:
-        return importlib.metadata.version(distribution)
-    except importlib.metadata.PackageNotFoundError:
-        return "(version unknown)"
+def version(module: str) -> str:
+    return str(importlib.import_module(module).__version__)
 
 
 def report(results: Sequence[Result], options: argparse.Namespace) -> None:
     print(
-        f"Sluice {version('sluice-runtime')}, ONNX Runtime {version('onnxruntime')}, "
+        f"Sluice {version('sluice')}, ONNX Runtime {version('onnxruntime')}, "
         f"Python {platform.python_version()}\n"
         f"{cpu_name()}, {len(os.sched_getaffinity(0))} CPUs available, "
         f"{options.threads} threads for each engine\n"
