@@ -14,6 +14,10 @@ B = np.array([[10, 20, 30], [-40, -50, -60]], np.float32)
 ADD = ("add.onnx", "-i", "a=a.npy", "-i", "b=b.npy")
 INT64 = np.dtype(np.int64)
 
+measures_rss = pytest.mark.skipif(
+    "asan" in os.environ.get("LD_PRELOAD", ""), reason="ASan adds its own memory"
+)
+
 
 def parse(result):
     """Python's parser accepts NaN, which JSON does not."""
@@ -312,7 +316,7 @@ def test_an_input_too_large_for_the_limit_is_not_read(cli, tmp_path):
     assert "just to hold its inputs" in result.stderr
 
 
-@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="ASan adds its own memory")
+@measures_rss
 @pytest.mark.parametrize("command", [("run", "-o", "out"), ("bench", "--runs", 5)], ids=str)
 @pytest.mark.parametrize("spare", [0, 8 << 20])
 @pytest.mark.parametrize("model", ["layers", "relu"])
@@ -332,9 +336,14 @@ def read_trace(path):
     return phases
 
 
-def test_run_traces_its_steps_on_named_tracks_inside_the_limit(cli, layers, tmp_path):
+@measures_rss
+def test_a_traced_run_stays_inside_the_limit(cli, layers):
     result = cli("run", "layers.onnx", "-i", "x.npy", "--trace=t.json", "--memory=12M", "--json")
     assert parse(result)["peak_rss_bytes"] <= 12 << 20
+
+
+def test_run_traces_its_steps_on_named_tracks(cli, layers, tmp_path):
+    cli("run", "layers.onnx", "-i", "x.npy", "--trace=t.json", "--memory=12M")
     trace = read_trace(tmp_path / "t.json")
     steps = [(step["name"], step["args"]["flops"]) for step in trace["X"]]
     assert steps == [("MatMul", 2 * 32 * 1024 * 1024)] * 6
