@@ -5,7 +5,7 @@
 /* The share of the first run's time that a later run may spend on making weights resident. The rest
  * of such a run is no slower than the first was, so none of them stalls. */
 enum {
-    KEEPING_SHARE = 5
+    KEEPING_SHARE = 8
 };
 
 /* What the ledger holds that cannot be taken back. */
