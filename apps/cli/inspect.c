@@ -217,7 +217,7 @@ static outcome inspect_session(session *self) {
     outcome planned = OUTCOME_DONE;
     bool supported = count_unsupported(self->info) == 0;
     if (complete && supported) {
-        planned = report(sl_model_minimum_memory(self->model, self->inputs, self->input_count,
+        planned = report(sl_model_minimum_memory(self->model, self->inputs, self->input_count, NULL,
                                                  &needed.bytes, &needed.exact));
         needed.known = planned == OUTCOME_DONE;
     }

@@ -23,6 +23,10 @@ typedef struct sl_run_options {
     const char *executor; /* "async" (the default), "serial", or one that you have added */
     bool queue_ahead; /* queue each chain once its parents are scheduled, and let it wait there */
 
+    /* With this set, an output that the limit has no room for is computed into a private file in
+     * this folder ("" for the spill folder), and is handed over as a value in a file. */
+    const char *output_folder;
+
     const sl_observer *observers; /* an array; copied */
     size_t observer_count;
 
@@ -41,9 +45,12 @@ SL_API sl_status sl_model_run(sl_model *model, const sl_input *inputs, size_t in
                               sl_value **outputs, const sl_run_options *options);
 
 /* The smallest Runtime limit with which the model loads and runs on inputs of these shapes. Where
- * a shape depends on data the answer covers only the part before it, and `exact` is set false. */
+ * a shape depends on data the answer covers only the part before it, and `exact` is set false.
+ * `options` may be NULL. If they have an `output_folder`, an input that is only a shape counts as
+ * what sl_value_open would give for it. */
 SL_API sl_status sl_model_minimum_memory(sl_model *model, const sl_input *inputs,
-                                         size_t input_count, size_t *bytes, bool *exact);
+                                         size_t input_count, const sl_run_options *options,
+                                         size_t *bytes, bool *exact);
 
 /* A submitted run. Any thread may use it. */
 typedef struct sl_run sl_run;

@@ -2,6 +2,7 @@
 #ifndef SLUICE_RUNTIME_H
 #define SLUICE_RUNTIME_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "sluice/status.h"
@@ -27,6 +28,7 @@ typedef struct sl_runtime_options {
     unsigned threads;   /* how many compute at once; default SLUICE_THREADS, or the usable CPUs */
     const char *device; /* where models run; default SLUICE_DEVICE, or "cpu" */
     const char *spill;  /* a folder for spilled tensors; default SLUICE_SPILL */
+    bool direct_io; /* keep model and spill files out of the page cache; or SLUICE_DIRECT_IO=1 */
 
     /* For each device's queue. */
     unsigned max_active;  /* runs in progress at once; default twice `threads`, or 1 with a limit */

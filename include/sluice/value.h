@@ -11,7 +11,8 @@ extern "C" {
 #endif
 
 enum {
-    SL_MAX_RANK = 8
+    SL_MAX_RANK = 8,
+    SL_LARGE_VALUE = 1 << 20 /* bytes; sl_value_open leaves a larger value in its file */
 };
 
 /* Element types, numbered as in ONNX. */

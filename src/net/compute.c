@@ -19,6 +19,8 @@ typedef struct progress {
     bool watches_clock;
 
     sl_region region; /* being computed */
+    bool is_whole;
+    const sl_work *work; /* how the region is cut */
     int64_t first_panel;
 
     char *window; /* taken when first needed */
@@ -32,10 +34,6 @@ typedef struct restoring {
     sl_units units;
     char *to;
 } restoring;
-
-static void *scratch_of(const sl_frame *frame, unsigned seat) {
-    return frame->scratch + seat * frame->plan->scratch_bytes;
-}
 
 static bool has_stopped(const progress *at) {
     sl_outcome *outcome = at->frame->setting->outcome;
@@ -58,13 +56,13 @@ static void run_tile(void *context, size_t index, unsigned seat) {
     const progress *at = context;
     const sl_compute *compute = at->compute;
     sl_job job; /* no initialiser: sl_work_tile fills the region */
-    if (has_stopped(at) || !sl_work_tile(&compute->work, &at->region, index, &job.region)) {
+    if (has_stopped(at) || !sl_work_tile(at->work, &at->region, index, &job.region)) {
         return;
     }
     job.call = &compute->call;
     job.inputs = (const void *const *)at->addresses;
     job.outputs = at->addresses + compute->call.input_count;
-    job.scratch = scratch_of(at->frame, seat);
+    job.scratch = sl_frame_scratch(at->frame, seat);
     job.stored = compute->stored;
     job.first_panel = at->first_panel;
     sl_status status = compute->call.op->run(&job);
@@ -76,8 +74,15 @@ static void run_tile(void *context, size_t index, unsigned seat) {
 }
 
 static void run_tiles(progress *at) {
-    sl_pool_loop(at->frame->pool, at->seat, at->frame->setting->owner, at->compute->tile_count,
-                 run_tile, at);
+    if (at->is_whole) {
+        at->work = &at->compute->work;
+        sl_frame_loop(at->frame, at->seat, at->compute->tile_count, run_tile, at);
+        return;
+    }
+    sl_work narrowed = sl_work_narrow(&at->compute->work, &at->region);
+    at->work = &narrowed;
+    sl_frame_loop(at->frame, at->seat, sl_work_tile_count(&narrowed), run_tile, at);
+    at->work = NULL;
 }
 
 static void restore_piece(void *context, size_t index, unsigned seat) {
@@ -85,16 +90,16 @@ static void restore_piece(void *context, size_t index, unsigned seat) {
     if (!has_stopped(job->at)) {
         sl_frame_fail(job->at->frame, job->at->step,
                       job->storage->way_back->restore(job->storage, job->units, index, job->to,
-                                                      scratch_of(job->at->frame, seat)));
+                                                      sl_frame_scratch(job->at->frame, seat)));
     }
 }
 
 /* False if the run has stopped, in which case some pieces may be missing. */
 static bool restore(const progress *at, const sl_storage *storage, sl_units units, char *to) {
     restoring job = {at, storage, units, to};
-    atomic_store_explicit(&at->frame->has_read, true, memory_order_relaxed);
-    sl_pool_loop(at->frame->pool, at->seat, at->frame->setting->owner,
-                 storage->way_back->count_pieces(storage, units), restore_piece, &job);
+    atomic_store_explicit(&at->frame->feed.has_read, true, memory_order_relaxed);
+    sl_frame_loop(at->frame, at->seat, storage->way_back->count_pieces(storage, units),
+                  restore_piece, &job);
     return !has_stopped(at);
 }
 
@@ -120,23 +125,23 @@ static bool take_window(progress *at) {
     if (at->window) {
         return true;
     }
-    if (frame->window &&
-        !atomic_exchange_explicit(&frame->window_taken, true, memory_order_acquire)) {
-        at->window = frame->window;
+    if (frame->feed.window &&
+        !atomic_exchange_explicit(&frame->feed.window_taken, true, memory_order_acquire)) {
+        at->window = frame->feed.window;
     } else {
         sl_frame_fail(
             frame, at->step,
-            sl_allocate(&frame->setting->heap->working, frame->window_bytes, &at->window));
+            sl_allocate(&frame->setting->heap->working, frame->feed.window_bytes, &at->window));
     }
     return at->window != NULL;
 }
 
 static void return_window(const progress *at) {
     sl_frame *frame = at->frame;
-    if (at->window && at->window == frame->window) {
-        atomic_store_explicit(&frame->window_taken, false, memory_order_release);
+    if (at->window && at->window == frame->feed.window) {
+        atomic_store_explicit(&frame->feed.window_taken, false, memory_order_release);
     } else {
-        sl_release(&frame->setting->heap->working, at->window, frame->window_bytes);
+        sl_release(&frame->setting->heap->working, at->window, frame->feed.window_bytes);
     }
 }
 
@@ -161,13 +166,16 @@ static bool fetch(progress *at, const sl_weight_use *use, sl_units units) {
 /* Computes the output a run of columns at a time, for a weight that the window cannot hold. */
 static void run_in_passes(progress *at, const sl_weight_use *use) {
     const sl_storage *storage = use->storage;
-    size_t most = (at->frame->window_bytes - at->window_used) / storage->unit_bytes;
-    size_t passes = (storage->unit_count + most - 1) / most;
+    size_t most = (at->frame->feed.window_bytes - at->window_used) / storage->unit_bytes;
     int64_t width = at->compute->call.kernels->panel_width;
-    int64_t columns = at->region.count[use->output_axis];
+    int64_t columns = at->region.start[use->output_axis] + at->region.count[use->output_axis];
+    size_t skipped = (size_t)(at->region.start[use->output_axis] / width);
+    size_t panels = (size_t)sl_divide_up(columns, width) - skipped;
+    size_t passes = (panels + most - 1) / most;
+    at->is_whole &= passes == 1;
     for (size_t pass = 0; pass < passes; pass++) {
-        size_t first = storage->unit_count * pass / passes;
-        sl_units units = {first, storage->unit_count * (pass + 1) / passes - first};
+        size_t first = skipped + panels * pass / passes;
+        sl_units units = {first, skipped + panels * (pass + 1) / passes - first};
         if (!fetch(at, use, units)) {
             return;
         }
@@ -195,7 +203,7 @@ static void fetch_and_run(progress *at) {
     run_tiles(at);
 }
 
-void sl_compute_run(sl_frame *frame, const sl_step *step, unsigned seat) {
+void sl_compute_run(sl_frame *frame, const sl_step *step, const sl_region *band, unsigned seat) {
     const sl_compute *compute = step->compute;
     progress at = {.frame = frame,
                    .step = step,
@@ -204,9 +212,10 @@ void sl_compute_run(sl_frame *frame, const sl_step *step, unsigned seat) {
                    .seat = seat,
                    .watches_clock = compute->work.cost >= LEAST_COST_TO_WATCH ||
                                     (step - frame->plan->steps) % CLOCK_INTERVAL == 0,
-                   .region = compute->whole};
+                   .region = band ? *band : compute->whole,
+                   .is_whole = !band};
     if (compute->stored) {
-        atomic_store_explicit(&frame->has_read, true, memory_order_relaxed);
+        atomic_store_explicit(&frame->feed.has_read, true, memory_order_relaxed);
     }
     for (size_t i = 0; i < compute->weight_count; i++) {
         sl_weights_pin(frame->setting->weights, compute->weights[i].storage);

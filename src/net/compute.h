@@ -4,7 +4,8 @@
 
 #include "net/frame.h"
 
-/* Errors go to the run's outcome. Stops between tiles if the run has stopped. */
-void sl_compute_run(sl_frame *frame, const sl_step *step, unsigned seat);
+/* Computes `band` of the step's first output, which starts on grains, or all of it if that is NULL.
+ * Errors go to the run's outcome. Stops between tiles if the run has stopped. */
+void sl_compute_run(sl_frame *frame, const sl_step *step, const sl_region *band, unsigned seat);
 
 #endif

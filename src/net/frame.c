@@ -4,8 +4,6 @@
 
 #include <string.h>
 
-#include "base/os_machine.h"
-
 /* Offsets in the block. The arena leads, so that it lies on huge pages. */
 typedef struct layout {
     size_t chains, scratch, bases, addresses, total;
@@ -24,21 +22,8 @@ static layout lay_out(const sl_plan *plan, unsigned threads) {
     return at;
 }
 
-static size_t window_cost(const sl_plan *plan) {
-    return plan->window_least ? sl_heap_cost(plan->window_least) : 0;
-}
-
 size_t sl_frame_minimum(const sl_plan *plan, unsigned threads) {
-    return sl_heap_cost(lay_out(plan, threads).total) + window_cost(plan);
-}
-
-bool sl_plan_must_stream(const sl_plan *plan) {
-    for (size_t i = 0; i < plan->storages.count; i++) {
-        if (!sl_storage_is_resident(plan->storages.items[i])) {
-            return true;
-        }
-    }
-    return false;
+    return sl_heap_cost(lay_out(plan, threads).total) + sl_feed_minimum(plan);
 }
 
 /* In a forked child, a lost device has no thread to take its chains, even in order to skip them. */
@@ -70,13 +55,7 @@ static sl_status take_memory(sl_frame *frame, size_t spare) {
                                      &frame->bases[SL_BASE_ARENAS + device]));
         }
     }
-
-    /* Under a limit, taking the window may evict the weights that would have made it needless. */
-    size_t whole_pages = spare - spare % sl_os_page_bytes();
-    frame->window_bytes =
-        plan->window_least + sl_size_min(plan->window_wanted - plan->window_least, whole_pages);
-    bool needs_window = plan->window_least && (heap->limited || sl_plan_must_stream(plan));
-    return needs_window ? sl_allocate(&heap->working, frame->window_bytes, &frame->window) : SL_OK;
+    return sl_feed_open(frame, spare);
 }
 
 sl_status sl_frame_create(sl_frame *frame, const sl_setting *setting, const sl_plan *plan,
@@ -106,9 +85,14 @@ void sl_frame_destroy(sl_frame *frame) {
                           frame->plan->arena_bytes[device]);
         }
     }
-    sl_release(working, frame->window, frame->window_bytes);
+    sl_feed_close(frame);
     sl_release(working, frame->block, frame->block_bytes);
-    frame->block = frame->window = NULL;
+    frame->block = NULL;
+}
+
+void sl_frame_loop(const sl_frame *frame, unsigned seat, size_t count, sl_tile_function *function,
+                   void *context) {
+    sl_pool_loop(frame->pool, seat, frame->setting->owner, count, function, context);
 }
 
 static const char *type_of(const sl_step *step) {

@@ -3,6 +3,8 @@
 #define SL_NET_FRAME_H
 
 #include "memory/place.h"
+#include "memory/reader.h"
+#include "net/feed.h"
 #include "net/outcome.h"
 #include "plan/plan.h"
 #include "sluice/observer.h"
@@ -10,6 +12,7 @@
 /* What a run gives to each of its frames. Immutable, but for what the pointers lead to. */
 typedef struct sl_setting {
     sl_heap *heap;
+    sl_reader *reader;
     sl_place *const *places; /* by device index */
     sl_weights *weights;
     sl_outcome *outcome;
@@ -29,12 +32,9 @@ typedef struct sl_frame {
     void **addresses; /* of every operand; each step writes only its own */
     void *chains;     /* for the scheduler */
     char *scratch;    /* `scratch_bytes` for each seat */
-    char *window;     /* may be NULL */
-    size_t window_bytes;
-    atomic_bool window_taken;
-    atomic_bool has_read; /* from a file, which must then be verified */
+    sl_feed feed;
 
-    void *block; /* holds all of the above but the window, and the host's arena */
+    void *block; /* holds all of the above but the feed, and the host's arena */
     size_t block_bytes;
 } sl_frame;
 
@@ -55,8 +55,14 @@ void sl_frame_bind(sl_frame *frame);
 /* No stream may still be using it. */
 void sl_frame_destroy(sl_frame *frame);
 
-/* Whether some weight of the plan is not resident. */
-bool sl_plan_must_stream(const sl_plan *plan);
+/* As sl_pool_loop, on as many seats as the frame has scratch for. `function` is given the number of
+ * its scratch in place of a seat. */
+void sl_frame_loop(const sl_frame *frame, unsigned seat, size_t count, sl_tile_function *function,
+                   void *context);
+
+static inline void *sl_frame_scratch(const sl_frame *frame, unsigned number) {
+    return frame->scratch + number * frame->plan->scratch_bytes;
+}
 
 typedef enum sl_moment {
     SL_AT_START,

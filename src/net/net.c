@@ -95,7 +95,7 @@ static void run_on_host(const sl_net *net, const chain *self, const sl_step *ste
     sl_frame *frame = net->schedule->frame;
     observe(self, step, net->seat, SL_AT_START);
     if (step->kind == SL_STEP_COMPUTE) {
-        sl_compute_run(frame, step, net->seat);
+        sl_compute_run(frame, step, NULL, net->seat);
     } else {
         sl_status status = step->user->run(step->user->context, step->operation,
                                            frame->addresses + step->first_operand);

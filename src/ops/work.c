@@ -83,6 +83,32 @@ size_t sl_work_tile_count(const sl_work *work) {
     return count;
 }
 
+/* Cuts further, along the axes in turn, until there are `tiles` in all. */
+static void refine(sl_work *work, const sl_region *part, int64_t tiles) {
+    for (sl_cut *cut = work->cuts; cut < work->cuts + work->cut_count; cut++) {
+        int64_t elsewhere = (int64_t)sl_work_tile_count(work) / cut->parts;
+        int64_t grains = sl_divide_up(part->count[cut->axis], cut->grain);
+        cut->parts = sl_clamp(sl_divide_up(tiles, elsewhere), cut->parts, grains);
+    }
+}
+
+sl_work sl_work_narrow(const sl_work *work, const sl_region *part) {
+    sl_work narrowed = *work;
+    for (sl_cut *cut = narrowed.cuts; cut < narrowed.cuts + narrowed.cut_count; cut++) {
+        int64_t count = part->count[cut->axis];
+        int64_t grains_in_tile = sl_divide_up(grains_of(work, cut), cut->parts);
+        cut->parts = sl_divide_up(sl_divide_up(count, cut->grain), grains_in_tile);
+        narrowed.cost *= (double)count / (double)work->output->dims[cut->axis];
+    }
+    int64_t threads = sl_max(work->threads, 1);
+    int64_t tiles = (int64_t)sl_work_tile_count(&narrowed);
+    if (tiles < threads * TILES_PER_THREAD) {
+        refine(&narrowed, part,
+               sl_min(sl_divide_up(tiles, threads) * threads, wanted_tiles(&narrowed)));
+    }
+    return narrowed;
+}
+
 bool sl_work_tile(const sl_work *work, const sl_region *whole, size_t index, sl_region *tile) {
     *tile = *whole;
     for (int i = work->cut_count - 1; i >= 0; i--) {

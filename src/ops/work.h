@@ -41,6 +41,10 @@ int64_t sl_work_extent(const sl_work *work, int axis);
 
 size_t sl_work_tile_count(const sl_work *work);
 
+/* The cuts for `part` of the output, which starts on grains. No tile grows, and there are still
+ * enough for the threads if the part's cost allows. */
+sl_work sl_work_narrow(const sl_work *work, const sl_region *part);
+
 /* Tile `index` of `whole`, which is the output or a part of it that starts on grains. False if that
  * tile is empty. */
 bool sl_work_tile(const sl_work *work, const sl_region *whole, size_t index, sl_region *tile);

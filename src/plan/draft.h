@@ -114,6 +114,20 @@ sl_status sl_draft_assign_offsets(sl_draft *draft);
 sl_status sl_draft_form_chains(sl_draft *draft);
 sl_status sl_draft_bind_step(sl_draft *draft, const sl_draft_step *step, sl_operand *operands);
 
+/* What one step needs for its weights, at the least. */
+typedef struct sl_step_intake {
+    size_t window_bytes, scratch_bytes;
+} sl_step_intake;
+
+/* Lists a compute step's weights in it, and adds them to the plan's intake. Steps come in the order
+ * in which they are numbered. */
+sl_status sl_draft_take_in_weights(sl_draft *draft, const sl_draft_step *step,
+                                   sl_step_intake *least);
+
+static inline intptr_t sl_item_byte_offset(const sl_item *item) {
+    return (intptr_t)item->offset * (intptr_t)sl_dtype_bytes(item->tensor.dtype);
+}
+
 /* The stage that makes `item`, if it can be fused and `item` has exactly `readers` uses. */
 static inline sl_stage *sl_private_producer(const sl_item *item, uint32_t readers) {
     sl_stage *stage = item ? item->producer : NULL;

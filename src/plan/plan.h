@@ -8,6 +8,7 @@
 #include "base/link.h"
 #include "ops/program.h"
 #include "ops/user.h"
+#include "plan/intake.h"
 #include "plan/weights.h"
 #include "sluice/device.h"
 
@@ -23,14 +24,6 @@ enum {
     SL_BASE_ARENAS = 1,
     SL_BASE_PORTS = SL_BASE_ARENAS + SL_MAX_DEVICES
 };
-
-/* An operand that is found, or restored, when its step runs. */
-typedef struct sl_weight_use {
-    size_t operand; /* within the step */
-    sl_storage *storage;
-    intptr_t offset;
-    int output_axis; /* if not -1, the step can go along this axis a run of panels at a time */
-} sl_weight_use;
 
 /* A call that one of our rows computes on the CPU. */
 typedef struct sl_compute {
@@ -108,9 +101,8 @@ typedef struct sl_plan {
     bool ends_later; /* some chain is asynchronous, or on another device */
 
     size_t arena_bytes[SL_MAX_DEVICES];
-    size_t scratch_bytes;               /* for each seat */
-    size_t window_least, window_wanted; /* for the weights of one step that are not resident */
-    SL_LIST(sl_storage *) storages;
+    size_t scratch_bytes; /* for each seat */
+    sl_intake intake;
     size_t planning_bytes;  /* that making it took, and gave back */
     const sl_node *largest; /* the node with the most memory of its own; may be NULL */
 
@@ -139,10 +131,5 @@ sl_description sl_node_describe(const sl_node *node);
 
 /* Whether a plan holds for these values. */
 bool sl_plan_matches(const sl_plan *plan, size_t first_node, sl_live *const *live);
-
-/* A window for a weight that can be fed in runs of panels is at most this large. It holds the
- * largest layers of base-sized transformers whole, so that their file ranges are read in one piece.
- */
-#define SL_LARGEST_PASS (16 * SL_MIB)
 
 #endif

@@ -64,6 +64,7 @@ static void end_threads(sl_runtime *runtime) {
         sl_device_close(&runtime->places[i]->device);
     }
     sl_pool_stop(&runtime->pool);
+    sl_reader_stop(&runtime->reader);
     sl_lock(&runtime->lock);
     runtime->closed = true;
     sl_wake_all(&runtime->changed);
@@ -181,6 +182,7 @@ static void start_afresh(sl_runtime *runtime) {
     atomic_fetch_add(&runtime->generation, 1);
     sl_pool_init(&runtime->pool, runtime->pool.threads);
     sl_releaser_init(&runtime->releaser, &runtime->heap.lasting);
+    sl_reader_init(&runtime->reader, runtime->reader.direct, runtime->reader.host_room);
     sl_worker_init(&runtime->callbacks, runtime->callbacks.name);
     for (size_t i = 0; i < sl_runtime_device_count(runtime); i++) {
         sl_station *station = sl_station_at(runtime, i);

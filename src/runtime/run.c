@@ -77,6 +77,7 @@ static sl_status create(sl_model *model, const sl_submission *submission,
                      .callback = submission->callback,
                      .context = submission->context,
                      .setting = {.heap = &runtime->heap,
+                                 .reader = &runtime->reader,
                                  .places = runtime->places,
                                  .outcome = &made->outcome,
                                  .owner = owner,
@@ -207,12 +208,12 @@ sl_status sl_model_run(sl_model *model, const sl_input *inputs, size_t input_cou
 }
 
 sl_status sl_model_minimum_memory(sl_model *model, const sl_input *inputs, size_t input_count,
-                                  size_t *bytes, bool *exact) {
+                                  const sl_run_options *options, size_t *bytes, bool *exact) {
     SL_TRY(check_model(model));
     SL_TRY(sl_model_check_runnable(model));
     sl_run *run = NULL;
-    SL_TRY(create(model, &(sl_submission){.inputs = inputs, .input_count = input_count}, NULL, true,
-                  &run));
+    SL_TRY(create(model, &(sl_submission){.inputs = inputs, .input_count = input_count}, options,
+                  true, &run));
     size_t minimum = 0;
     sl_status status = sl_ports_open(&run->ports, true);
     status = status ? status : sl_run_plan(run, &minimum);

@@ -38,6 +38,12 @@ static sl_status read_environment(sl_runtime_options *options) {
         }
         options->threads = (unsigned)count;
     }
+    const char *direct = sl_os_variable("SLUICE_DIRECT_IO");
+    if (direct && strcmp(direct, "0") != 0 && strcmp(direct, "1") != 0) {
+        return sl_fail(SL_CODE_ARGUMENT, "SLUICE_DIRECT_IO is \"%s\"; it must be 0 or 1", direct);
+    }
+    options->direct_io |= direct && direct[0] == '1';
+    options->spill = options->spill ? options->spill : sl_os_variable("SLUICE_SPILL");
     options->device = options->device ? options->device : sl_os_variable("SLUICE_DEVICE");
     return SL_OK;
 }
@@ -85,9 +91,11 @@ static bool reclaim(sl_heap *heap, size_t bytes) {
 static void init(sl_runtime *runtime, const sl_runtime_options *options) {
     sl_heap_init(&runtime->heap, options->memory ? options->memory : SIZE_MAX);
     runtime->heap.reclaim = reclaim;
+    size_t host_room = sl_os_memory_room("");
     if (!options->memory) { /* half, since other processes share the container */
-        runtime->heap.aim = sl_os_memory_room("") / 2;
+        runtime->heap.aim = host_room / 2;
     }
+    sl_reader_init(&runtime->reader, options->direct_io, host_room);
     sl_pool_init(&runtime->pool, options->threads);
     sl_releaser_init(&runtime->releaser, &runtime->heap.lasting);
     sl_worker_init(&runtime->callbacks, "sluice-callback");

@@ -10,6 +10,7 @@
 #include "base/lifetime.h"
 #include "memory/heap.h"
 #include "memory/place.h"
+#include "memory/reader.h"
 #include "memory/releaser.h"
 #include "runtime/queue.h"
 #include "sluice/sluice.h"
@@ -33,6 +34,7 @@ struct sl_runtime {
     sl_heap heap;
     sl_pool pool;
     sl_releaser releaser;
+    sl_reader reader;
     sl_worker callbacks;
     const struct sl_kernels *kernels;
     size_t max_active, max_waiting;

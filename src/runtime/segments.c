@@ -96,7 +96,7 @@ static void end_segment(sl_task *task, unsigned seat) {
     sl_compiled *compiled = run->model->compiled;
     bool was_last = run->plan->is_last;
     sl_weights_leave(&compiled->weights);
-    if (atomic_load(&run->frame.has_read) && !sl_outcome_has_error(&run->outcome)) {
+    if (atomic_load(&run->frame.feed.has_read) && !sl_outcome_has_error(&run->outcome)) {
         sl_outcome_fail(&run->outcome, sl_compiled_verify(compiled));
     }
     sl_frame_destroy(&run->frame);

@@ -1,0 +1,25 @@
+/* Values whose elements are in a file. Their `data` is NULL. Any thread. */
+#ifndef SL_FORMATS_FILED_H
+#define SL_FORMATS_FILED_H
+
+#include "base/value.h"
+#include "memory/spill.h"
+
+bool sl_value_is_filed(const sl_value *value);
+
+/* Where a filed value's elements lie, if they are row-major and as operators take them; else NULL.
+ * It lasts as long as the value. */
+sl_extent *sl_value_extent(const sl_value *value);
+
+/* Reads all of a filed value, however it is stored, into a row-major array. */
+sl_status sl_value_load(const sl_value *value, void *dense);
+
+/* Fails if the file of an opened value has been written to since. Other values pass. */
+sl_status sl_value_verify(const sl_value *value);
+
+/* A value in a new private file, to be filled through its extent. `folder` is as for
+ * sl_spill_create. It may outlive `spill`. */
+sl_status sl_value_create_filed(sl_spill *spill, const char *folder, const sl_tensor *tensor,
+                                sl_value **value);
+
+#endif

@@ -1,0 +1,30 @@
+/* Private files for what does not fit in memory. Any thread.
+ *
+ * Such a file has no name from the start, so nothing is left behind however the process ends. */
+#ifndef SL_MEMORY_SPILL_H
+#define SL_MEMORY_SPILL_H
+
+#include <stdatomic.h>
+
+#include "base/allocator.h"
+#include "memory/extent.h"
+
+/* Where a Runtime's spill files go. */
+typedef struct sl_spill {
+    char *folder; /* the user's choice, or NULL; immutable */
+    bool direct;  /* keep the files out of the page cache; immutable */
+    atomic_uint_least64_t bytes_written;
+} sl_spill;
+
+/* Copies `folder`, which may be NULL, and touches no file. */
+sl_status sl_spill_init(sl_spill *spill, const char *folder, bool direct);
+void sl_spill_destroy(sl_spill *spill);
+
+/* Fails, saying why and what to do, unless a file can be made in `folder` now. NULL means the
+ * spill folder. */
+sl_status sl_spill_check(sl_spill *spill, const char *folder);
+
+/* A new file of `bytes` bytes, in `folder` as above. Close it with sl_extent_close. */
+sl_status sl_spill_create(sl_spill *spill, const char *folder, uint64_t bytes, sl_extent *extent);
+
+#endif
