@@ -65,7 +65,13 @@ SL_API sl_status sl_value_wrap(sl_dtype dtype, int rank, const int64_t *dims,
  * row-major, in this machine's byte order. */
 SL_API sl_status sl_value_read(const char *path, sl_value **value);
 
-/* Writes a tensor as a .npy file. On failure an existing file at `path` is left as it was. */
+/* As sl_value_read, but a value of more than SL_LARGE_VALUE bytes stays in its file and takes no
+ * memory. If the file is written to after that, reading the value is an error. */
+SL_API sl_status sl_value_open(const char *path, sl_value **value);
+
+/* Writes a tensor as a .npy file. On failure an existing file at `path` is left as it was. An
+ * output that a run left in a file is moved to `path` if it can be, and is then as if opened from
+ * there. */
 SL_API sl_status sl_value_write(const sl_value *value, const char *path);
 
 SL_API sl_kind sl_value_kind(const sl_value *value);
@@ -74,8 +80,13 @@ SL_API int sl_value_rank(const sl_value *value);
 SL_API const int64_t *sl_value_dims(const sl_value *value); /* borrowed from the value */
 SL_API size_t sl_value_count(const sl_value *value);        /* elements */
 
-/* The first element. Values that Sluice made are row-major and aligned. */
+/* The first element; NULL if the value is in a file. Values that Sluice made are row-major and
+ * aligned. */
 SL_API void *sl_value_data(const sl_value *value);
+
+/* Copies `count` elements, from number `first` in row-major order, wherever the value keeps them.
+ * A .pb file of varints is decoded from its start each time. */
+SL_API sl_status sl_value_get(const sl_value *value, size_t first, size_t count, void *to);
 
 SL_API void sl_value_release(sl_value *value);
 

@@ -9,15 +9,20 @@
 /* An owning value is one block: this header, then the elements. */
 #define HEADER_BYTES sl_round_up(sizeof(sl_value), SL_CACHE_LINE)
 
+sl_value sl_value_over(const sl_tensor *tensor, void *data) {
+    sl_value value = {.tensor = *tensor, .data = data};
+    sl_tensor_set_dense(&value.tensor);
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        value.byte_strides[axis] =
+            value.tensor.strides[axis] * (int64_t)sl_dtype_bytes(tensor->dtype);
+    }
+    return value;
+}
+
 static sl_status make_value(const sl_tensor *tensor, size_t element_bytes, sl_value **value) {
     sl_value *made = NULL;
     SL_TRY(sl_allocate(sl_system_allocator(), HEADER_BYTES + element_bytes, &made));
-    *made = (sl_value){.tensor = *tensor, .data = (char *)made + HEADER_BYTES};
-    sl_tensor_set_dense(&made->tensor);
-    for (int axis = 0; axis < tensor->rank; axis++) {
-        made->byte_strides[axis] =
-            made->tensor.strides[axis] * (int64_t)sl_dtype_bytes(tensor->dtype);
-    }
+    *made = sl_value_over(tensor, (char *)made + HEADER_BYTES);
     *value = made;
     return SL_OK;
 }
@@ -57,6 +62,9 @@ sl_status sl_value_wrap(sl_dtype dtype, int rank, const int64_t *dims, const int
 }
 
 void sl_value_release(sl_value *value) {
+    if (value && value->close) {
+        value->close(value);
+    }
     sl_release(sl_system_allocator(), value, 0);
 }
 
@@ -95,17 +103,30 @@ bool sl_value_is_dense(const sl_value *value) {
     return dense;
 }
 
-static void transfer(const sl_value *value, char *dense, bool to_dense) {
+int64_t sl_leading_box(const sl_tensor *tensor, int64_t first, int64_t count, sl_region *box) {
+    int64_t taken = 1;
+    for (int axis = tensor->rank - 1; axis >= 0; axis--) {
+        int64_t stride = tensor->strides[axis];
+        box->start[axis] = first / stride % tensor->dims[axis];
+        box->count[axis] =
+            taken == stride ? sl_min(count / stride, tensor->dims[axis] - box->start[axis]) : 1;
+        taken *= box->count[axis];
+    }
+    return taken;
+}
+
+/* `box` is a run of elements, and `dense` holds just those. */
+static void transfer(const sl_value *value, const sl_region *box, char *dense, bool to_dense) {
+    int64_t first = sl_region_offset(box, &value->tensor);
     int64_t size = (int64_t)sl_dtype_bytes(value->tensor.dtype);
     sl_tensor in_bytes = value->tensor;
     memcpy(in_bytes.strides, value->byte_strides, sizeof in_bytes.strides);
     const sl_tensor *tensors[] = {&value->tensor, &in_bytes};
-    sl_region whole = sl_region_whole(&value->tensor);
     sl_walk walk;
-    for (bool more = sl_walk_begin(&walk, &whole, tensors, 2); more; more = sl_walk_next(&walk)) {
+    for (bool more = sl_walk_begin(&walk, box, tensors, 2); more; more = sl_walk_next(&walk)) {
         int64_t run = walk.step[1] == size ? walk.length : 1;
         for (int64_t i = 0; i < walk.length; i += run) {
-            char *packed = dense + (walk.offset[0] + i) * size;
+            char *packed = dense + (walk.offset[0] - first + i) * size;
             char *strided = (char *)value->data + walk.offset[1] + i * walk.step[1];
             memcpy(to_dense ? packed : strided, to_dense ? strided : packed, (size_t)(run * size));
         }
@@ -113,11 +134,23 @@ static void transfer(const sl_value *value, char *dense, bool to_dense) {
 }
 
 void sl_value_gather(const sl_value *value, void *dense) {
-    transfer(value, dense, true);
+    sl_region whole = sl_region_whole(&value->tensor);
+    transfer(value, &whole, dense, true);
 }
 
 void sl_value_scatter(sl_value *value, const void *dense) {
-    transfer(value, (char *)dense, false);
+    sl_region whole = sl_region_whole(&value->tensor);
+    transfer(value, &whole, (char *)dense, false);
+}
+
+void sl_value_gather_run(const sl_value *value, int64_t first, int64_t count, void *to) {
+    int64_t size = (int64_t)sl_dtype_bytes(value->tensor.dtype);
+    for (int64_t done = 0; done < count;) {
+        sl_region box = {0};
+        int64_t taken = sl_leading_box(&value->tensor, first + done, count - done, &box);
+        transfer(value, &box, (char *)to + done * size, true);
+        done += taken;
+    }
 }
 
 static void address_range(const sl_value *value, uintptr_t *low, uintptr_t *high) {
@@ -130,7 +163,7 @@ static void address_range(const sl_value *value, uintptr_t *low, uintptr_t *high
 }
 
 bool sl_values_overlap(const sl_value *a, const sl_value *b) {
-    if (sl_value_count(a) == 0 || sl_value_count(b) == 0) {
+    if (!a->data || !b->data || sl_value_count(a) == 0 || sl_value_count(b) == 0) {
         return false;
     }
     uintptr_t a_low, a_high, b_low, b_high;

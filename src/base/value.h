@@ -9,7 +9,11 @@ struct sl_value {
     sl_tensor tensor;                  /* its strides are row-major, whatever the memory's are */
     int64_t byte_strides[SL_MAX_RANK]; /* the memory's own */
     void *data;
+    void (*close)(sl_value *value); /* set only if the elements are in a file, which it closes */
 };
+
+/* A row-major value at `data`. */
+sl_value sl_value_over(const sl_tensor *tensor, void *data);
 
 /* As sl_value_create, but the elements are left unset. */
 sl_status sl_value_allocate(const sl_tensor *tensor, sl_value **value);
@@ -20,6 +24,12 @@ bool sl_value_is_dense(const sl_value *value);
 /* Copies between a value's memory, however strided or aligned, and a row-major array. */
 void sl_value_gather(const sl_value *value, void *dense);
 void sl_value_scatter(sl_value *value, const void *dense);
+
+/* Copies elements `first` to `first + count - 1`, in row-major order, out of a value's memory. */
+void sl_value_gather_run(const sl_value *value, int64_t first, int64_t count, void *to);
+
+/* The largest box that a run of a row-major tensor's elements begins with, and its size. */
+int64_t sl_leading_box(const sl_tensor *tensor, int64_t first, int64_t count, sl_region *box);
 
 /* Whether the address ranges that two values span have a byte in common. */
 bool sl_values_overlap(const sl_value *a, const sl_value *b);

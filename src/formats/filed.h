@@ -3,6 +3,7 @@
 #define SL_FORMATS_FILED_H
 
 #include "base/value.h"
+#include "formats/encoding.h"
 #include "memory/spill.h"
 
 bool sl_value_is_filed(const sl_value *value);
@@ -21,5 +22,17 @@ sl_status sl_value_verify(const sl_value *value);
  * sl_spill_create. It may outlive `spill`. */
 sl_status sl_value_create_filed(sl_spill *spill, const char *folder, const sl_tensor *tensor,
                                 sl_value **value);
+
+/* The rest is for the public calls in value_file.c. */
+
+/* A value that stays in an open file, which it takes over unless this fails. */
+sl_status sl_value_adopt_file(const sl_file *file, const sl_encoding *encoding, sl_value **value);
+
+/* A decoder of a filed value, which must outlive it. */
+sl_decoder sl_value_decoder(const sl_value *value);
+
+/* Turns the private file of a value into the .npy file `path`, if that can be done without copying
+ * it. It succeeds at most once for a value. */
+bool sl_value_publish(const sl_value *value, const char *path);
 
 #endif

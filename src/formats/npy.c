@@ -1,19 +1,15 @@
-/* Reads and writes .npy files: a Python dictionary literal, then the elements. */
+/* Reads and makes the header of a .npy file, which is a Python dictionary literal. */
 #include "formats/npy.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "base/allocator.h"
-#include "formats/tensor_proto.h"
-
 enum {
     MAGIC_BYTES = sizeof SL_NPY_MAGIC - 1,
     LENGTH_AT = MAGIC_BYTES + 2, /* after the major and minor version */
     LONGEST_HEADER = 10000,      /* NumPy's own limit; a plain array's takes about 100 */
-    DATA_ALIGNMENT = 64,
-    STAGE_BYTES = 16384
+    DATA_ALIGNMENT = 64
 };
 
 static const struct {
@@ -24,12 +20,6 @@ static const struct {
     {"i1", SL_INT8},    {"i2", SL_INT16},   {"i4", SL_INT32},   {"i8", SL_INT64},
     {"u1", SL_UINT8},   {"u2", SL_UINT16},  {"u4", SL_UINT32},  {"u8", SL_UINT64},
 };
-
-typedef struct header {
-    sl_tensor tensor;
-    bool big_endian, fortran_order;
-    uint64_t data_at;
-} header;
 
 typedef struct word {
     char text[32];
@@ -73,7 +63,7 @@ static const char *describe_type(char letter) {
     }
 }
 
-static sl_status parse_type(const char **text, header *found) {
+static sl_status parse_type(const char **text, sl_npy_header *found) {
     if (accept(text, "[")) {
         return sl_fail(SL_CODE_UNSUPPORTED,
                        "holds a structured array; save one field of it as an array of numbers");
@@ -120,7 +110,7 @@ static bool parse_shape(const char **text, sl_tensor *tensor) {
 }
 
 /* Sets a bit in `seen` for the key. */
-static sl_status parse_entry(const char **text, header *found, unsigned *seen) {
+static sl_status parse_entry(const char **text, sl_npy_header *found, unsigned *seen) {
     word key;
     if (!parse_string(text, &key) || !accept(text, ":")) {
         return malformed();
@@ -139,7 +129,7 @@ static sl_status parse_entry(const char **text, header *found, unsigned *seen) {
                                                                                : malformed();
 }
 
-static sl_status parse_dictionary(const char *text, header *found) {
+static sl_status parse_dictionary(const char *text, sl_npy_header *found) {
     unsigned seen = 0;
     bool closed = false;
     for (bool more = accept(&text, "{"); more && !closed;) {
@@ -150,7 +140,7 @@ static sl_status parse_dictionary(const char *text, header *found) {
     return closed && seen == 7 ? sl_tensor_check(&found->tensor) : malformed();
 }
 
-static sl_status read_header(const sl_file *file, header *found) {
+static sl_status parse_header(const sl_file *file, sl_npy_header *found) {
     unsigned char major = 0;
     SL_TRY(sl_file_read(file, MAGIC_BYTES, &major, 1));
     if (major < 1 || major > 3) {
@@ -168,77 +158,33 @@ static sl_status read_header(const sl_file *file, header *found) {
     return parse_dictionary(text, found);
 }
 
-/* The file has axis 0 innermost. Goes a piece at a time, so that no second copy is needed. */
-static sl_status read_fortran_order(const sl_file *file, uint64_t at, sl_value *value) {
-    const sl_tensor *tensor = &value->tensor;
-    size_t size = sl_dtype_bytes(tensor->dtype);
-    size_t bytes = sl_tensor_bytes(tensor);
-    int64_t index[SL_MAX_RANK] = {0};
-    int64_t offset = 0;
-    char stage[STAGE_BYTES];
-    for (size_t done = 0; done < bytes; done += sizeof stage) {
-        size_t part = sl_size_min(bytes - done, sizeof stage);
-        SL_TRY(sl_file_read(file, at + done, stage, part));
-        for (size_t i = 0; i < part; i += size) {
-            memcpy((char *)value->data + offset, stage + i, size);
-            for (int axis = 0; axis < tensor->rank; axis++) {
-                offset += value->byte_strides[axis];
-                if (++index[axis] < tensor->dims[axis]) {
-                    break;
-                }
-                offset -= index[axis] * value->byte_strides[axis];
-                index[axis] = 0;
-            }
-        }
-    }
-    return SL_OK;
-}
-
-static void swap_bytes(sl_value *value) {
-    size_t size = sl_dtype_bytes(value->tensor.dtype);
-    char *end = (char *)value->data + sl_tensor_bytes(&value->tensor);
-    for (char *element = value->data; element < end; element += size) {
-        for (size_t i = 0; i < size / 2; i++) {
-            char low = element[i];
-            element[i] = element[size - 1 - i];
-            element[size - 1 - i] = low;
-        }
-    }
-}
-
-sl_status sl_npy_read(const sl_file *file, sl_value **value) {
-    header found = {0};
-    SL_TRY(read_header(file, &found));
-    size_t bytes = sl_tensor_bytes(&found.tensor);
-    if (found.data_at + bytes > file->stamp.size) {
+sl_status sl_npy_read_header(const sl_file *file, sl_npy_header *found) {
+    *found = (sl_npy_header){0};
+    SL_TRY(parse_header(file, found));
+    uint64_t end = found->data_at + sl_tensor_bytes(&found->tensor);
+    if (end > file->stamp.size) {
         return sl_fail(SL_CODE_FORMAT,
                        "is truncated: it has %" PRIu64 " bytes, and %s needs %" PRIu64,
-                       file->stamp.size, sl_tensor_text(&found.tensor).text, found.data_at + bytes);
+                       file->stamp.size, sl_tensor_text(&found->tensor).text, end);
     }
-    sl_value *made = NULL;
-    SL_TRY(sl_value_allocate(&found.tensor, &made));
-    sl_status status = found.fortran_order ? read_fortran_order(file, found.data_at, made)
-                                           : sl_file_read(file, found.data_at, made->data, bytes);
-    if (status) {
-        sl_value_release(made);
-        return status;
-    }
-    if (found.big_endian) {
-        swap_bytes(made);
-    }
-    sl_normalize_bools(&made->tensor, made->data);
-    *value = made;
     return SL_OK;
 }
 
-/* Room for the dictionary with SL_MAX_RANK numbers of 20 characters, and its padding. */
-typedef struct preamble {
-    char bytes[6 * DATA_ALIGNMENT];
-    size_t size;
-} preamble;
+static const char *code_of(sl_dtype dtype) {
+    for (size_t i = 0; i < SL_COUNT_OF(types); i++) {
+        if (types[i].dtype == dtype) {
+            return types[i].code;
+        }
+    }
+    return NULL;
+}
 
-static preamble make_preamble(const sl_tensor *tensor, const char *code) {
-    preamble made = {.bytes = SL_NPY_MAGIC "\x01"};
+sl_npy_preamble sl_npy_make_preamble(const sl_tensor *tensor) {
+    const char *code = code_of(tensor->dtype);
+    if (!code) {
+        return (sl_npy_preamble){0};
+    }
+    sl_npy_preamble made = {.bytes = SL_NPY_MAGIC "\x01"};
     size_t start = LENGTH_AT + sizeof(uint16_t);
     size_t at = start;
     at += (size_t)snprintf(made.bytes + at, sizeof made.bytes - at,
@@ -256,27 +202,4 @@ static preamble make_preamble(const sl_tensor *tensor, const char *code) {
     uint16_t length = (uint16_t)(made.size - start);
     memcpy(made.bytes + LENGTH_AT, &length, sizeof length);
     return made;
-}
-
-sl_status sl_npy_write(const sl_value *value, const char *path) {
-    const sl_tensor *tensor = &value->tensor;
-    const char *code = NULL;
-    for (size_t i = 0; i < SL_COUNT_OF(types); i++) {
-        code = types[i].dtype == tensor->dtype ? types[i].code : code;
-    }
-    if (!code) {
-        return sl_fail(SL_CODE_UNSUPPORTED, "the .npy format has no %s type",
-                       sl_dtype_name(tensor->dtype));
-    }
-    size_t bytes = sl_tensor_bytes(tensor);
-    void *gathered = NULL;
-    if (bytes && !sl_value_is_dense(value)) {
-        SL_TRY(sl_allocate(sl_system_allocator(), bytes, (void *)&gathered));
-        sl_value_gather(value, gathered);
-    }
-    preamble head = make_preamble(tensor, code);
-    sl_bytes pieces[] = {{head.bytes, head.size}, {gathered ? gathered : value->data, bytes}};
-    sl_status status = sl_os_replace_file(path, pieces, SL_COUNT_OF(pieces));
-    sl_release(sl_system_allocator(), gathered, bytes);
-    return status;
 }

@@ -138,6 +138,14 @@ sl_status sl_tensor_proto_check_size(const sl_tensor_proto *proto) {
     return SL_OK;
 }
 
+static sl_status check_count(const sl_tensor_proto *proto, uint64_t found) {
+    if (found != (uint64_t)sl_tensor_count(&proto->tensor)) {
+        return sl_fail(SL_CODE_FORMAT, "is declared as %s, but holds %" PRIu64 " elements",
+                       sl_tensor_text(&proto->tensor).text, found);
+    }
+    return SL_OK;
+}
+
 sl_status sl_tensor_proto_read(sl_wire *wire, const sl_tensor_proto *proto, void *to) {
     if (!proto->key) {
         SL_TRY(sl_wire_copy(wire, proto->range, to));
@@ -149,11 +157,55 @@ sl_status sl_tensor_proto_read(sl_wire *wire, const sl_tensor_proto *proto, void
                           .items = to,
                           .capacity = (size_t)sl_tensor_count(&proto->tensor)};
     SL_TRY(sl_wire_gather_numbers(wire, proto->message, &numbers));
-    if (numbers.count != numbers.capacity) {
-        return sl_fail(SL_CODE_FORMAT, "is declared as %s, but holds %" PRIu64 " elements",
-                       sl_tensor_text(&proto->tensor).text, numbers.count);
+    return check_count(proto, numbers.count);
+}
+
+/* Shortens a packed piece to whole elements: at least one, and at most `most`. */
+static sl_status trim_piece(sl_wire *wire, const sl_tensor_proto *proto, uint64_t most,
+                            sl_range *piece) {
+    bool varints = sl_tensor_proto_has_varints(proto);
+    uint64_t least_bytes = varints ? most : most * sl_dtype_bytes(proto->tensor.dtype);
+    uint64_t end = sl_size_min(piece->at + least_bytes, piece->end);
+    for (int extra = 0; varints && end < piece->end && extra < LONGEST_VARINT; extra++, end++) {
+        unsigned char last = 0;
+        SL_TRY(sl_wire_copy(wire, (sl_range){end - 1, end}, &last));
+        if (!(last & 0x80)) {
+            break;
+        }
+    }
+    piece->end = end;
+    return SL_OK;
+}
+
+/* Adds numbers until there are `count`, or the message ends. */
+static sl_status take_numbers(sl_wire *wire, const sl_tensor_proto *proto, sl_proto_cursor *cursor,
+                              uint64_t count, sl_numbers *numbers) {
+    uint32_t packed_key = SL_BYTES(proto->key >> 3);
+    while (numbers->count < count &&
+           (sl_range_size(cursor->packed) || sl_range_size(cursor->rest))) {
+        sl_field field = {.key = packed_key, .range = cursor->packed};
+        if (!sl_range_size(cursor->packed)) {
+            SL_TRY(sl_wire_next(wire, &cursor->rest, &field));
+        }
+        if (field.key == packed_key) {
+            cursor->packed = field.range;
+            SL_TRY(trim_piece(wire, proto, count - numbers->count, &field.range));
+            cursor->packed.at = field.range.end;
+        }
+        SL_TRY(sl_wire_add_numbers(wire, &field, numbers));
     }
     return SL_OK;
+}
+
+sl_status sl_tensor_proto_advance(sl_wire *wire, const sl_tensor_proto *proto,
+                                  sl_proto_cursor *cursor, uint64_t count, void *to) {
+    sl_numbers numbers = {
+        .key = proto->key, .dtype = proto->tensor.dtype, .items = to, .capacity = to ? count : 0};
+    /* At the last element go on, to find any that should not be there. */
+    bool ends = cursor->index + count == (uint64_t)sl_tensor_count(&proto->tensor);
+    SL_TRY(take_numbers(wire, proto, cursor, ends ? count + proto->bytes : count, &numbers));
+    cursor->index += numbers.count;
+    return numbers.count == count ? SL_OK : check_count(proto, cursor->index);
 }
 
 void sl_normalize_bools(const sl_tensor *tensor, void *data) {

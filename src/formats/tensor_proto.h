@@ -33,6 +33,16 @@ sl_status sl_tensor_proto_check_size(const sl_tensor_proto *proto);
 /* Decodes all the elements of a tensor whose size has been checked. */
 sl_status sl_tensor_proto_read(sl_wire *wire, const sl_tensor_proto *proto, void *to);
 
+/* A place among the elements of a typed field. Start with `rest` as the whole message. */
+typedef struct sl_proto_cursor {
+    sl_range rest, packed; /* what is left of the message, and of the packed piece in hand */
+    uint64_t index;        /* of the next element */
+} sl_proto_cursor;
+
+/* Decodes the next `count` elements of a typed field; with `to` NULL, skips them. */
+sl_status sl_tensor_proto_advance(sl_wire *wire, const sl_tensor_proto *proto,
+                                  sl_proto_cursor *cursor, uint64_t count, void *to);
+
 /* Makes each byte of a bool tensor 0 or 1. Leaves other types alone. */
 void sl_normalize_bools(const sl_tensor *tensor, void *data);
 

@@ -21,10 +21,11 @@ sl_status sl_spill_init(sl_spill *spill, const char *folder, bool direct);
 void sl_spill_destroy(sl_spill *spill);
 
 /* Fails, saying why and what to do, unless a file can be made in `folder` now. NULL means the
- * spill folder. */
+ * spill folder: the user's, or else the first temporary folder that is writable and on a disk. */
 sl_status sl_spill_check(sl_spill *spill, const char *folder);
 
-/* A new file of `bytes` bytes, in `folder` as above. Close it with sl_extent_close. */
+/* A new file of `bytes` bytes, in `folder` as above. Close it with sl_extent_close. Its
+ * space is claimed now where the file system can, and its writes count in `bytes_written`. */
 sl_status sl_spill_create(sl_spill *spill, const char *folder, uint64_t bytes, sl_extent *extent);
 
 #endif

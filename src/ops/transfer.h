@@ -8,7 +8,7 @@
 #include "ops/op.h"
 
 typedef struct sl_transfer {
-    uint64_t offset; /* of element 0 in the extent */
+    uint64_t offset; /* of element 0 in the extent, in bytes */
 } sl_transfer;
 
 extern const sl_op sl_op_read;  /* its input's address is that of an sl_extent */
