@@ -32,6 +32,10 @@ sl_status sl_geometry_parse(sl_attributes *attributes, sl_geometry_params *param
     SL_TRY(read_list(attributes, "strides", 1, &params->strides));
     SL_TRY(read_list(attributes, "dilations", 1, &params->dilations));
     SL_TRY(read_list(attributes, "pads", 0, &params->pads));
+    if (params->transposed) {
+        SL_TRY(read_list(attributes, "output_padding", 0, &params->output_padding));
+        SL_TRY(read_list(attributes, "output_shape", 0, &params->output_shape));
+    }
     for (size_t i = 0; params->auto_pad != SL_PAD_EXPLICIT && i < params->pads.count; i++) {
         if (params->pads.items[i] != 0) {
             return sl_fail(SL_CODE_FORMAT, "attributes \"pads\" and \"auto_pad\" are both set");
@@ -62,6 +66,8 @@ static sl_status check_ranks(const sl_geometry_params *params, const sl_tensor *
     SL_TRY(check_length("kernel_shape", params->kernel_shape, x->rank - 2, x));
     SL_TRY(check_length("strides", params->strides, x->rank - 2, x));
     SL_TRY(check_length("dilations", params->dilations, x->rank - 2, x));
+    SL_TRY(check_length("output_padding", params->output_padding, x->rank - 2, x));
+    SL_TRY(check_length("output_shape", params->output_shape, x->rank - 2, x));
     return check_length("pads", params->pads, 2 * (x->rank - 2), x);
 }
 
@@ -99,6 +105,34 @@ static sl_status fit_windows(const sl_geometry_params *params, sl_slide *slide) 
     return SL_OK;
 }
 
+/* The same for a transposed convolution. Padding is cut from the output and is never negative: an
+ * `output_shape` beyond the windows' reach adds positions at the end. */
+static sl_status spread_windows(const sl_geometry_params *params, int spatial, sl_slide *slide) {
+    int64_t reach = 0;
+    int64_t strides = 0;
+    if (!sl_checked_multiply(slide->kernel - 1, slide->dilation, &reach) ||
+        !sl_checked_multiply(slide->input, slide->stride, &strides) ||
+        sl_max(reach, strides) >= LONGEST_WINDOW) {
+        return sl_fail(SL_CODE_UNSUPPORTED, "the windows reach past the limit of 2^60");
+    }
+    int64_t full =
+        strides - slide->stride + reach + 1 + item_or(params->output_padding, spatial, 0);
+    if (params->output_shape.count || params->auto_pad == SL_PAD_SAME_UPPER ||
+        params->auto_pad == SL_PAD_SAME_LOWER) {
+        slide->output = item_or(params->output_shape, spatial, sl_clamp(full, 0, strides));
+        int64_t total = sl_max(full - slide->output, 0);
+        slide->pad_before = (total + (params->auto_pad != SL_PAD_SAME_UPPER)) / 2;
+        slide->pad_after = total - slide->pad_before;
+        return SL_OK;
+    }
+    slide->output = full - slide->pad_before - slide->pad_after;
+    if (slide->output < 0) {
+        return sl_fail(SL_CODE_ARGUMENT, "the padding leaves an output of length %" PRId64,
+                       slide->output);
+    }
+    return SL_OK;
+}
+
 sl_status sl_geometry_infer(const sl_geometry_params *params, const sl_tensor *x,
                             const sl_tensor *weights, sl_geometry *geometry, sl_tensor *y) {
     SL_TRY(check_ranks(params, x, weights));
@@ -122,7 +156,9 @@ sl_status sl_geometry_infer(const sl_geometry_params *params, const sl_tensor *x
         slide->dilation = slide->kernel > 1 ? item_or(params->dilations, spatial, 1) : 1;
         slide->pad_before = item_or(params->pads, spatial, 0);
         slide->pad_after = item_or(params->pads, spatial + x->rank - 2, 0);
-        SL_TRY(sl_status_within(fit_windows(params, slide), "axis %d", axis));
+        SL_TRY(sl_status_within(params->transposed ? spread_windows(params, spatial, slide)
+                                                   : fit_windows(params, slide),
+                                "axis %d", axis));
         y->dims[axis] = slide->output;
     }
     return SL_OK;

@@ -18,11 +18,13 @@ typedef enum sl_auto_pad {
 typedef struct sl_geometry_params {
     sl_ints kernel_shape, strides, dilations, pads;
     sl_auto_pad auto_pad;
-    bool ceil_mode; /* for pools to set */
+    bool ceil_mode;  /* for pools to set */
+    bool transposed; /* for ConvTranspose to set, before parsing */
+    sl_ints output_padding, output_shape;
 } sl_geometry_params;
 
 /* Tap `t` of result `i` reads position i * stride + t * dilation - pad_before, which cannot
- * overflow. */
+ * overflow. When transposed, that is the result to which tap `t` of input `i` adds. */
 typedef struct sl_slide {
     int64_t input, output;
     int64_t kernel, stride, dilation;
