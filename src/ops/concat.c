@@ -4,6 +4,11 @@
 #include "ops/operands.h"
 #include "ops/support.h"
 
+/* With more, a footprint spans the joined axis: finding each input's place takes quadratic time. */
+enum {
+    MOST_PLACED_INPUTS = 256
+};
+
 static sl_status concat_parse(sl_attributes *attributes, void *params) {
     const sl_attribute *axis = sl_attribute_find(attributes, "axis", SL_ATTRIBUTE_INT);
     if (!axis && attributes->opset >= 4) {
@@ -34,13 +39,22 @@ static sl_status concat_infer(sl_call *call) {
     return SL_OK;
 }
 
-/* The joined axis stays whole: finding each input's place in it would take quadratic time. */
 static void concat_footprint(const sl_call *call, size_t input, const sl_region *region,
                              sl_region *needed) {
     int axis = *(const int *)call->state;
+    int64_t length = call->inputs[input]->dims[axis];
+    int64_t first = 0;
+    int64_t end = length;
+    if (call->input_count <= MOST_PLACED_INPUTS) {
+        first = region->start[axis];
+        for (size_t i = 0; i < input; i++) {
+            first -= call->inputs[i]->dims[axis];
+        }
+        end = first + region->count[axis];
+    }
     *needed = *region;
-    needed->start[axis] = 0;
-    needed->count[axis] = call->inputs[input]->dims[axis];
+    needed->start[axis] = sl_clamp(first, 0, length);
+    needed->count[axis] = sl_clamp(end, 0, length) - needed->start[axis];
 }
 
 static sl_status concat_run(const sl_job *job) {
@@ -178,22 +192,6 @@ static sl_layout pad_layout(const sl_call *call, size_t input) {
     return input == 2 ? SL_LAYOUT_ANY : sl_layout_first_only(call, input);
 }
 
-static void pad_footprint(const sl_call *call, size_t input, const sl_region *region,
-                          sl_region *needed) {
-    const pad_state *state = call->state;
-    for (int axis = 0; input == 0 && axis < call->inputs[0]->rank; axis++) {
-        pad_axis kept = state->axes[axis];
-        int64_t first = region->start[axis] - kept.before;
-        int64_t last = first + region->count[axis] - 1;
-        bool inside = first >= 0 && last < kept.length;
-        if (kept.length > 0 && (inside || state->mode == CONSTANT || state->mode == EDGE)) {
-            first = sl_clamp(first, 0, kept.length - 1);
-            needed->start[axis] = kept.first + first;
-            needed->count[axis] = sl_clamp(last, 0, kept.length - 1) - first + 1;
-        }
-    }
-}
-
 /* Consecutive places along an output axis that come from evenly spaced ones in the input. */
 typedef struct stretch {
     int64_t count, source, step;
@@ -216,6 +214,36 @@ static stretch stretch_at(pad_mode mode, int64_t length, int64_t place) {
     int64_t phase = (place % period + period) % period;
     return phase < length ? (stretch){length - phase, phase, 1, false}
                           : (stretch){period - phase, period - phase, -1, false};
+}
+
+/* Narrows one axis to the kept elements that `count` places from `first` on are copied from. */
+static void narrow_to_sources(pad_mode mode, pad_axis kept, int64_t first, int64_t count,
+                              int64_t *start, int64_t *length) {
+    int64_t low = kept.length;
+    int64_t high = -1;
+    int64_t end = first + sl_min(count, mode == CONSTANT || mode == EDGE ? count : 2 * kept.length);
+    for (int64_t at = first; at < end;) { /* past one period, stretches only repeat */
+        stretch next = stretch_at(mode, kept.length, at);
+        int64_t taken = sl_min(next.count, end - at);
+        int64_t last = next.source + (taken - 1) * next.step;
+        if (!next.is_constant) {
+            low = sl_min(low, sl_min(next.source, last));
+            high = sl_max(high, sl_max(next.source, last));
+        }
+        at += taken;
+    }
+    *start = kept.first + (high < 0 ? sl_clamp(first, 0, kept.length) : low);
+    *length = sl_max(high + 1 - low, 0);
+}
+
+static void pad_footprint(const sl_call *call, size_t input, const sl_region *region,
+                          sl_region *needed) {
+    const pad_state *state = call->state;
+    for (int axis = 0; input == 0 && axis < call->inputs[0]->rank; axis++) {
+        pad_axis kept = state->axes[axis];
+        narrow_to_sources(state->mode, kept, region->start[axis] - kept.before, region->count[axis],
+                          &needed->start[axis], &needed->count[axis]);
+    }
 }
 
 /* A box of the output, with the input as seen from it along the axes dealt with so far. */

@@ -13,6 +13,14 @@ static sl_layout layout_unread(const sl_call *call, size_t input) {
     return SL_LAYOUT_UNREAD;
 }
 
+static void footprint_unread(const sl_call *call, size_t input, const sl_region *region,
+                             sl_region *needed) {
+    (void)call;
+    (void)input;
+    (void)region;
+    *needed = (sl_region){0};
+}
+
 typedef struct shape_params {
     int64_t start, end;
 } shape_params;
@@ -206,10 +214,12 @@ static const sl_op rows[] = {
     {MAKES("Size", 1, 1), .traits = SL_OP_SHAPE_ONLY, .infer = size_infer, .run = size_run},
     {MAKES("ConstantOfShape", 9, 1), .shape_inputs = 1 << 0, .params_size = sizeof(constant_params),
      .state_size = sizeof(sl_element), .parse = constant_parse, .infer = constant_infer,
-     .layout = layout_unread, .prepare = sl_prepare_pointwise, .run = constant_run},
+     .layout = layout_unread, .prepare = sl_prepare_pointwise, .footprint = footprint_unread,
+     .run = constant_run},
     {MAKES("Range", 11, 3), .shape_inputs = 1 << 0 | 1 << 1 | 1 << 2,
      .state_size = sizeof(range_state), .parse = range_parse, .infer = range_infer,
-     .layout = layout_unread, .prepare = sl_prepare_pointwise, .run = range_run},
+     .layout = layout_unread, .prepare = sl_prepare_pointwise, .footprint = footprint_unread,
+     .run = range_run},
     {MAKES("NonZero", 9, 1), .shape_inputs = 1 << 0, .infer = non_zero_infer, .run = non_zero_run},
 };
 

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ops/attention.h"
+#include "base/poison.h"
+#include "examples.h"
 #include "ops/call.h"
 #include "ops/geometry.h"
 #include "ops/product.h"
@@ -12,95 +13,24 @@
 #include "support/check.h"
 
 enum {
-    MOST_INPUTS = 8,
-    MOST_OUTPUTS = 4,
     UNWRITTEN = 0xff /* as a float32 it is NaN, and as an index -1 */
 };
 
-typedef struct example {
-    const char *name;                /* of an operator, or NULL for fused attention */
-    const char *inputs[MOST_INPUTS]; /* dimensions */
-    sl_attribute attributes[5];
-    size_t extra_outputs;
-    bool fused;         /* with a residual, a clamp and, if it has none, a bias */
-    bool channels_last; /* input 0, where the operator takes any strides */
-} example;
-
-#define INT(key, value) \
-    { .name = (key), .kind = SL_ATTRIBUTE_INT, .integer = (value) }
-#define REAL(key, value) \
-    { .name = (key), .kind = SL_ATTRIBUTE_FLOAT, .real = (value) }
-#define INTS(key, ...)                                                                    \
-    {                                                                                     \
-        .name = (key), .kind = SL_ATTRIBUTE_INTS,                                         \
-        .count = SL_COUNT_OF(((int64_t[]){__VA_ARGS__})), .integers = (const int64_t[]) { \
-            __VA_ARGS__                                                                   \
-        }                                                                                 \
-    }
-
-/* clang-format off */
-static const example examples[] = {
-    {"MatMul", .inputs = {"2 37 50", "50 203"}, .fused = true},
-    {"MatMul", .inputs = {"5 300", "300 210"}, .fused = true},
-    {"MatMul", .inputs = {"700 20", "20 70"}},
-    {"MatMul", .inputs = {"3 1 25 40", "4 40 70"}, .fused = true},
-    {"MatMul", .inputs = {"40", "5 40 70"}, .fused = true},
-    {"MatMul", .inputs = {"5 90 70", "70"}, .fused = true},
-    {"MatMul", .inputs = {"70", "70"}, .fused = true},
-    {"MatMul", .inputs = {"13 0", "0 70"}, .fused = true},
-    {"Gemm", .inputs = {"31 60", "150 60", "150"}, {INT("transB", 1)}, .fused = true},
-    {"Gemm", .inputs = {"60 31", "60 150", "31 1"}, {INT("transA", 1), REAL("beta", 2)},
-     .fused = true},
-    {"Gemm", .inputs = {"31 60", "60 150"}, {REAL("alpha", 0.5F)}, .fused = true},
-    {"Gemm", .inputs = {"3 2 60 31", "60 150", "2 1 150"}, {INT("transA", 1)}, .fused = true},
-    {"Conv", .inputs = {"2 24 9 13", "70 24 1 1"}, .fused = true},
-    {"Conv", .inputs = {"1 24 19 27", "70 24 1 1", "70"}, {INTS("strides", 2, 3)}},
-    {"Conv", .inputs = {"2 70 9 15", "70 1 3 3", "70"},
-     {INT("group", 70), INTS("pads", 1, 2, 0, 1), INTS("strides", 1, 2)}, .fused = true},
-    {"Conv", .inputs = {"1 3 29 31", "20 3 7 7"}, {INTS("pads", 3, 3, 3, 3), INTS("strides", 2, 2)},
-     .fused = true},
-    {"Conv", .inputs = {"1 32 5 7", "140 32 3 3"}, {INTS("pads", 1, 1, 1, 1)},
-     .channels_last = true},
-    {"Conv", .inputs = {"2 12 11 14", "15 4 3 2", "15"},
-     {INT("group", 3), INTS("dilations", 9, 12), INTS("pads", 9, 12, 9, 3)}, .fused = true},
-    {"Conv", .inputs = {"1 8 100", "256 4 2"}, {INT("group", 2), INTS("strides", 5)}},
-    {"Conv", .inputs = {"1 4 5 6 13", "9 4 2 3 3"}, {INTS("pads", 4, 0, 1, 1, 1, 9)}},
-    {"Conv", .inputs = {"1 0 4 9", "80 0 3 3"}, {INT("group", 4)}, .fused = true},
-    {"MaxPool", .inputs = {"2 70 13 15"},
-     {INTS("kernel_shape", 3, 3), INTS("strides", 2, 2), INT("ceil_mode", 1)}, .extra_outputs = 1},
-    {"AveragePool", .inputs = {"1 70 13 15"},
-     {INTS("kernel_shape", 3, 4), INTS("pads", 1, 2, 2, 1), INT("count_include_pad", 1)}},
-    {"GlobalAveragePool", .inputs = {"2 70 23 25"}},
-    {"GlobalMaxPool", .inputs = {"3 140 7"}},
-    {"LRN", .inputs = {"2 21 9 11"}, {INT("size", 4)}},
-    {"LayerNormalization", .inputs = {"3 70 77", "77", "77"}, .extra_outputs = 2},
-    {"LayerNormalization", .inputs = {"9 5 7 11", "9 1 7 1", "11"}, {INT("axis", 2)}},
-    {"RMSNormalization", .inputs = {"40 77", "40 77"}},
-    {"InstanceNormalization", .inputs = {"3 7 9 11", "7", "7"}},
-    {"BatchNormalization", .inputs = {"2 70 9 11", "70", "70", "70", "70"}, {REAL("epsilon", 2)}},
-    {"BatchNormalization", .inputs = {"2 70 9 11", "70", "70", "70", "70"}, {REAL("epsilon", 2)},
-     .channels_last = true},
-    {NULL, .inputs = {"2 3 101 9", "1 3 9 37", "2 1 37 21", "2 1 101 37"}},
-    {NULL, .inputs = {"101 9", "9 37", "37 21", "37"}},
-    {"Attention", .inputs = {"2 6 53 9", "2 2 7 9", "2 2 7 5", "53 20", "2 2 13 9", "2 2 13 5"},
-     {INT("is_causal", 1), INT("qk_matmul_output_mode", 3)}, .extra_outputs = 3},
-    {"Attention", .inputs = {"2 53 36", "2 19 18", "2 19 10"},
-     {INT("q_num_heads", 4), INT("kv_num_heads", 2), REAL("softcap", 2)}},
-    {"Softmax", .inputs = {"5 70 77"}},
-    {"Softmax", .inputs = {"5 70 77"}, {INT("axis", 1)}},
-    {"Add", .inputs = {"3 70 9 11", "70 1 1"}, .channels_last = true},
-    {"Div", .inputs = {"31 1 150", "9 1"}},
-    {"Erf", .inputs = {"31 333"}},
-    {"Sigmoid", .inputs = {"2 70 9 11"}, .channels_last = true},
-};
-/* clang-format on */
+/* How the inputs lie in memory, as far as the operator allows. */
+typedef enum arrangement {
+    ROW_MAJOR,
+    CHANNELS_LAST,
+    SCATTERED, /* backwards, with gaps */
+    ARRANGEMENT_COUNT
+} arrangement;
 
 /* One example, inferred and arranged, with random inputs. */
 typedef struct bench {
     sl_arena arena;
     sl_call call;
     sl_tensor inputs[MOST_INPUTS], outputs[MOST_OUTPUTS];
-    float *contents[MOST_INPUTS];
+    void *contents[MOST_INPUTS];
+    sl_tensor content_layouts[MOST_INPUTS];
     uint64_t seed;
 } bench;
 
@@ -111,42 +41,77 @@ static void *unwritten(size_t bytes) {
     return memset(block, UNWRITTEN, bytes);
 }
 
-static void add_input(bench *b, size_t input, sl_tensor tensor) {
-    b->inputs[input] = tensor;
+/* Integers are small enough to be indices. */
+static void add_input(bench *b, size_t input, sl_tensor tensor, const char *values) {
+    b->inputs[input] = b->content_layouts[input] = tensor;
     b->call.inputs[input] = &b->inputs[input];
     b->call.input_count = input + 1;
-    assert_ok(SL_NEW(&b->arena, b->contents[input], (size_t)sl_tensor_count(&tensor)));
+    assert_ok(sl_arena_allocate(&b->arena, 1, sl_tensor_bytes(&tensor), &b->contents[input]));
+    b->call.known[input] = values ? b->contents[input] : NULL;
+    char *element = b->contents[input];
     for (int64_t i = 0; i < sl_tensor_count(&tensor); i++) {
-        b->contents[input][i] = random_float(&b->seed);
+        char *end = NULL;
+        float spread = tensor.dtype == SL_FLOAT32 ? 1 : 3;
+        float value = values ? strtof(values, &end) : spread * random_float(&b->seed);
+        values = end;
+        value = tensor.dtype == SL_FLOAT32 ? value : truncf(value);
+        sl_convert(element, tensor.dtype, 1, &value, SL_FLOAT32, 1, 1);
+        element += sl_dtype_bytes(tensor.dtype);
     }
 }
 
-static sl_tensor tensor_from(const char *text) {
-    sl_tensor tensor = {.dtype = SL_FLOAT32};
-    for (char *end = NULL; *text; text = end) {
+static void add_input_from(bench *b, size_t input, const char *text) {
+    sl_tensor tensor = {.dtype = *text == 'i' ? SL_INT64 : *text == 'b' ? SL_BOOL : SL_FLOAT32};
+    text += strspn(text, "ib ");
+    for (char *end = NULL; *text && *text != '='; text = end + strspn(end, " ")) {
         tensor.dims[tensor.rank++] = strtol(text, &end, 10);
     }
     sl_tensor_set_dense(&tensor);
-    return tensor;
+    add_input(b, input, tensor, *text ? text + 1 : NULL);
+}
+
+static int opset_of(const example *e) {
+    return e->opset ? e->opset : SL_NEWEST_OPSET;
+}
+
+static const sl_op *row_of(const example *e) {
+    return e->name ? sl_op_find(NULL, e->name, opset_of(e)) : e->op;
 }
 
 static void parse(bench *b, const example *e) {
-    static const sl_attention_params attention = {.scale = 0.3F, .keys_transposed = true};
-    const sl_op *op = e->name ? sl_op_find(NULL, e->name, SL_NEWEST_OPSET) : &sl_op_fused_attention;
+    const sl_op *op = row_of(e);
     assert_non_null(op);
     void *params = NULL;
     assert_ok(sl_arena_allocate(&b->arena, 1, op->params_size, &params));
-    sl_attributes attributes = {.items = e->attributes, .opset = SL_NEWEST_OPSET};
+    sl_attributes attributes = {.items = e->attributes, .opset = opset_of(e)};
     while (e->attributes[attributes.count].name) {
         attributes.count++;
     }
     assert_ok(op->parse ? op->parse(&attributes, params) : SL_OK);
     assert_ok(sl_attributes_finish(&attributes));
     b->call = (sl_call){.op = op,
-                        .opset = SL_NEWEST_OPSET,
-                        .params = e->name ? params : &attention,
+                        .opset = opset_of(e),
+                        .params = e->name ? params : e->params,
                         .input_count = MOST_INPUTS,
                         .output_count = 1 + e->extra_outputs};
+}
+
+/* As the planner does: an input keeps its strides if the operator takes them. */
+static void arrange_input(bench *b, size_t input, arrangement how) {
+    sl_tensor *tensor = &b->inputs[input];
+    if (how == CHANNELS_LAST && tensor->rank > 2) {
+        sl_tensor_set_channels_last(tensor);
+    }
+    int scattered_axes = tensor->rank - (sl_call_layout(&b->call, input) == SL_LAYOUT_ROWS);
+    for (int axis = 0; how == SCATTERED && axis < scattered_axes; axis++) {
+        tensor->strides[axis] *= -2;
+    }
+    sl_layout layout = sl_call_layout(&b->call, input);
+    if (layout == SL_LAYOUT_CHANNELS_LAST) {
+        sl_tensor_set_channels_last(tensor);
+    } else if (layout != SL_LAYOUT_PANELS && !sl_layout_holds(layout, tensor)) {
+        sl_tensor_set_dense(tensor);
+    }
 }
 
 static void fuse(bench *b) {
@@ -159,27 +124,32 @@ static void fuse(bench *b) {
         int64_t columns = axis < 0 ? 1 : y->dims[axis];
         call->fused.bias = next++;
         add_input(b, call->fused.bias,
-                  (sl_tensor){.dtype = SL_FLOAT32, .rank = 1, .dims = {columns}, .strides = {1}});
+                  (sl_tensor){.dtype = SL_FLOAT32, .rank = 1, .dims = {columns}, .strides = {1}},
+                  NULL);
     }
     call->fused.residual = next;
-    add_input(b, next, *y);
+    add_input(b, next, *y, NULL);
 }
 
-static void set_up(bench *b, const example *e) {
+static void set_up(bench *b, const example *e, arrangement how) {
     *b = (bench){.arena = {.allocator = sl_system_allocator()}, .seed = 1};
     sl_call *call = &b->call;
     parse(b, e);
     assert_ok(sl_kernels_select(&call->kernels));
     assert_ok(sl_call_allocate(call, &b->arena));
     for (size_t i = 0; e->inputs[i]; i++) {
-        add_input(b, i, tensor_from(e->inputs[i]));
+        if (e->inputs[i][0] != '-') {
+            add_input_from(b, i, e->inputs[i]);
+        }
     }
     for (size_t i = 0; i < call->output_count; i++) {
         call->outputs[i] = &b->outputs[i];
     }
     assert_ok(sl_call_infer(call));
-    if (e->channels_last || sl_call_layout(call, 0) == SL_LAYOUT_CHANNELS_LAST) {
-        sl_tensor_set_channels_last(&b->inputs[0]);
+    for (size_t i = 0; i < call->input_count; i++) {
+        if (call->inputs[i]) {
+            arrange_input(b, i, how);
+        }
     }
     if (call->op->arrange) {
         call->op->arrange(call);
@@ -222,52 +192,107 @@ static float *pack(sl_job *job, size_t input, const float *data) {
     return panels;
 }
 
-/* An input as `run` takes it. If `poisons`, everything outside the footprint is NaN. */
-static float *present(const bench *b, sl_job *job, size_t input, bool poisons) {
-    const sl_call *call = job->call;
+/* Memory for no more of a tensor than lies from a region's lowest address to its highest. */
+typedef struct span {
+    char *block;
+    size_t bytes;
+    int64_t first; /* the block's offset from element 0, in bytes */
+    char *origin;  /* where element 0 would be */
+} span;
+
+static span span_of(const sl_tensor *tensor, const sl_region *region) {
+    int64_t size = (int64_t)sl_dtype_bytes(tensor->dtype);
+    int64_t low = sl_region_offset(region, tensor);
+    int64_t count = 1;
+    bool empty = false;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t reach = (region->count[axis] - 1) * tensor->strides[axis];
+        low += sl_min(reach, 0);
+        count += llabs(reach);
+        empty |= region->count[axis] == 0;
+    }
+    span made = {.bytes = empty ? 0 : (size_t)(count * size), .first = low * size};
+    made.block = unwritten(made.bytes);
+    made.origin = made.block - made.first;
+    return made;
+}
+
+/* Has AddressSanitizer watch the gaps in a span too, as finely as it can. */
+static void fence(const span *memory, const sl_tensor *tensor, const sl_region *region) {
+    int64_t size = (int64_t)sl_dtype_bytes(tensor->dtype);
+    sl_poison(memory->block, sl_size_max(memory->bytes, 1));
+    sl_walk walk;
+    for (bool more = sl_walk_begin(&walk, region, &tensor, 1); more; more = sl_walk_next(&walk)) {
+        int64_t run = walk.step[0] == 1 ? walk.length : 1;
+        for (int64_t i = 0; i < walk.length; i += run) {
+            sl_unpoison(memory->origin + (walk.offset[0] + i * walk.step[0]) * size,
+                        (size_t)(run * size));
+        }
+    }
+}
+
+static sl_region footprint_of(const sl_call *call, size_t input, const sl_region *region) {
     const sl_tensor *tensor = call->inputs[input];
     sl_region needed = sl_region_whole(tensor);
-    if (poisons) {
-        call->op->footprint(call, input, &job->region, &needed);
-    }
+    call->op->footprint(call, input, region, &needed);
     for (int axis = 0; axis < tensor->rank; axis++) {
         assert_in_range(needed.start[axis], 0, tensor->dims[axis]);
         assert_in_range(needed.start[axis] + needed.count[axis], needed.start[axis],
                         tensor->dims[axis]);
     }
-    float *data = unwritten(sl_tensor_bytes(tensor));
-    sl_copy_region(call->kernels, &needed, tensor, data, tensor, b->contents[input]);
-    if (input >= call->op->max_inputs || sl_call_layout(call, input) != SL_LAYOUT_PANELS) {
-        return data;
-    }
-    float *panels = pack(job, input, data);
-    free(data);
-    return panels;
+    return needed;
 }
 
-/* If `strict`, inputs are poisoned, and the residual is in the output's own memory. */
+/* An input as `run` takes it. If `strict`, what is outside the footprint is absent or NaN. */
+static span present(const bench *b, sl_job *job, size_t input, bool strict) {
+    const sl_call *call = job->call;
+    const sl_tensor *tensor = call->inputs[input];
+    bool packs = input < call->op->max_inputs && sl_call_layout(call, input) == SL_LAYOUT_PANELS;
+    sl_region whole = sl_region_whole(tensor);
+    sl_region needed = strict ? footprint_of(call, input, &job->region) : whole;
+    span memory = span_of(tensor, packs ? &whole : &needed);
+    sl_copy_region(call->kernels, &needed, tensor, memory.origin, &b->content_layouts[input],
+                   b->contents[input]);
+    if (!packs) {
+        fence(&memory, tensor, &needed);
+        return memory;
+    }
+    char *panels = (char *)pack(job, input, (const void *)memory.origin);
+    free(memory.block);
+    return (span){.block = panels, .origin = panels};
+}
+
+/* Output 0 is computed in a span of its own. If `strict`, the residual is in that memory too. */
 static void compute(const bench *b, const sl_work *work, const sl_region *region,
                     void *const *outputs, bool strict) {
     const sl_call *call = &b->call;
-    float *owned[MOST_INPUTS] = {0};
+    const sl_tensor *y = call->outputs[0];
+    span result = span_of(y, region);
+    memcpy(result.block, (char *)outputs[0] + result.first, result.bytes);
+    fence(&result, y, region);
+    span owned[MOST_INPUTS] = {0};
     const void *inputs[MOST_INPUTS] = {0};
     sl_job job = {.call = call,
                   .inputs = inputs,
-                  .outputs = outputs,
+                  .outputs =
+                      (void *[MOST_OUTPUTS]){result.origin, outputs[1], outputs[2], outputs[3]},
                   .region = *region,
                   .scratch = unwritten(work->scratch_bytes)};
     for (size_t i = 0; i < call->input_count; i++) {
-        inputs[i] = owned[i] = call->inputs[i] ? present(b, &job, i, strict) : NULL;
+        owned[i] = call->inputs[i] ? present(b, &job, i, strict) : (span){0};
+        inputs[i] = owned[i].origin;
     }
     if (strict && call->fused.residual) {
-        sl_copy_region(call->kernels, region, call->outputs[0], outputs[0], call->outputs[0],
-                       inputs[call->fused.residual]);
-        inputs[call->fused.residual] = outputs[0];
+        sl_copy_region(call->kernels, region, y, result.origin, y, inputs[call->fused.residual]);
+        inputs[call->fused.residual] = result.origin;
     }
     assert_ok(call->op->run(&job));
+    sl_unpoison(result.block, result.bytes);
+    memcpy((char *)outputs[0] + result.first, result.block, result.bytes);
     for (size_t i = 0; i < call->input_count; i++) {
-        free(owned[i]);
+        free(owned[i].block);
     }
+    free(result.block);
     free(job.scratch);
 }
 
@@ -326,13 +351,14 @@ static void check_random_region(bench *b, const sl_work *work, const void *expec
     free_outputs(outputs);
 }
 
-static void regions_agree_with_the_whole(void **state) {
+static void check_regions(const example *e, arrangement how) {
     bench b;
-    set_up(&b, *state);
+    set_up(&b, e, how);
     void *expected[MOST_OUTPUTS] = {0};
     compute_all(&b, 1, expected, false);
     const float *y = expected[0];
-    for (int64_t i = 0; i < sl_tensor_count(&b.outputs[0]); i++) {
+    for (int64_t i = 0; b.outputs[0].dtype == SL_FLOAT32 && i < sl_tensor_count(&b.outputs[0]);
+         i++) {
         assert_true(!isnan(y[i])); /* or poison would not show */
     }
     for (unsigned threads = 1; threads <= 7; threads += threads < 3 ? 1 : 4) {
@@ -345,7 +371,7 @@ static void regions_agree_with_the_whole(void **state) {
 
         sl_work work;
         assert_ok(sl_call_prepare(&b.call, threads, &work));
-        for (int i = 0; i < 10; i++) {
+        for (int i = 0; i < 6; i++) {
             check_random_region(&b, &work, expected[0]);
         }
     }
@@ -353,15 +379,86 @@ static void regions_agree_with_the_whole(void **state) {
     sl_arena_clear(&b.arena);
 }
 
+static void regions_agree_with_the_whole(void **state) {
+    for (int how = 0; how < ARRANGEMENT_COUNT; how++) {
+        check_regions(*state, (arrangement)how);
+    }
+}
+
+static bool has_example(const sl_op *op) {
+    for (const example *e = examples; e < examples + SL_COUNT_OF(examples); e++) {
+        const sl_op *row = row_of(e);
+        if (row->footprint == op->footprint && row->prepare == op->prepare && row->run == op->run) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Rows that share these three functions differ only in the arithmetic on an element. */
+static void every_row_that_can_be_cut_has_a_footprint_and_an_example(void **state) {
+    (void)state;
+    for (const sl_op_family *const *family = sl_op_families; *family; family++) {
+        for (const sl_op *op = (*family)->ops; op < (*family)->ops + (*family)->count; op++) {
+            if ((op->prepare || op->footprint) && !has_example(op)) {
+                fail_msg("%s (opset %d) has no footprint or no example", op->name, op->since);
+            }
+        }
+    }
+}
+
+static const struct {
+    example call;
+    size_t input;
+    sl_range band, needed; /* along axis 2 */
+} bands[] = {
+    /* clang-format off */
+    {{"ConvTranspose", .inputs = {"1 2 9 3", "2 2 2 2"}, {INTS("strides", 2, 2)}},
+     0, {4, 4}, {2, 2}},
+    {{"ConvTranspose", .inputs = {"1 2 9 3", "2 2 4 4"},
+      {INTS("strides", 2, 2), INTS("pads", 1, 1, 1, 1)}},
+     0, {4, 4}, {1, 4}},
+    {{"Resize", .inputs = {"1 2 9 3", "-", "4 = 1 1 2 2"}}, 0, {4, 4}, {2, 2}},
+    {{"Resize", .inputs = {"1 2 9 3", "-", "4 = 1 1 2 2"}, {TEXT("mode", "linear")}},
+     0, {4, 4}, {1, 4}},
+    {{"Concat", .inputs = {"1 2 5 3", "1 2 9 3"}, {INT("axis", 2)}}, 0, {4, 4}, {4, 1}},
+    {{"Concat", .inputs = {"1 2 5 3", "1 2 9 3"}, {INT("axis", 2)}}, 1, {4, 4}, {0, 3}},
+    {{"Concat", .inputs = {"1 2 5 3", "1 2 9 3"}, {INT("axis", 2)}}, 1, {0, 4}, {0, 0}},
+    {{"Pad", .inputs = {"1 2 9", "i 6 = 0 0 3 0 0 3"}}, 0, {0, 3}, {0, 0}},
+    {{"Pad", .inputs = {"1 2 9", "i 6 = 0 0 3 0 0 3"}, {TEXT("mode", "reflect")}},
+     0, {0, 5}, {0, 4}},
+    {{"Tile", .inputs = {"1 2 9", "i 3 = 1 1 3"}}, 0, {11, 4}, {2, 4}},
+    /* clang-format on */
+};
+
+static void a_band_of_rows_needs_only_the_rows_under_it(void **state) {
+    (void)state;
+    for (size_t i = 0; i < SL_COUNT_OF(bands); i++) {
+        bench b;
+        set_up(&b, &bands[i].call, CHANNELS_LAST);
+        sl_work work;
+        assert_ok(sl_call_prepare(&b.call, 1, &work));
+        sl_region band = sl_region_whole(work.output);
+        band.start[2] = bands[i].band.first;
+        band.count[2] = bands[i].band.count;
+        sl_region needed = footprint_of(&b.call, bands[i].input, &band);
+        assert_int_equal(needed.start[2], bands[i].needed.first);
+        assert_int_equal(needed.count[2], bands[i].needed.count);
+        sl_arena_clear(&b.arena);
+    }
+}
+
 static void check_finish(const bench *b, const float *finished, const float *plain) {
     const sl_tensor *y = &b->outputs[0];
     const sl_fused *fused = &b->call.fused;
+    const float *bias = b->contents[fused->bias];
+    const float *residual = b->contents[fused->residual];
     for (int64_t i = 0; i < sl_tensor_count(y); i++) { /* columns are innermost in memory */
         float value = plain[i];
         if (fused->bias) {
-            value += b->contents[fused->bias][i % b->inputs[fused->bias].dims[0]];
+            value += bias[i % b->inputs[fused->bias].dims[0]];
         }
-        value = fminf(fmaxf(value + b->contents[fused->residual][i], fused->low), fused->high);
+        value = fminf(fmaxf(value + residual[i], fused->low), fused->high);
         assert_true(finished[i] == value);
     }
 }
@@ -377,7 +474,7 @@ static void a_fused_finish_equals_its_separate_steps(void **state) {
         bench benches[2];
         void *outputs[2][MOST_OUTPUTS];
         for (int i = 0; i < 2; i++) {
-            set_up(&benches[i], i == 0 ? e : &unfused);
+            set_up(&benches[i], i == 0 ? e : &unfused, ROW_MAJOR);
             compute_all(&benches[i], 1, outputs[i], false);
         }
         check_finish(&benches[0], outputs[0][0], outputs[1][0]);
@@ -389,13 +486,15 @@ static void a_fused_finish_equals_its_separate_steps(void **state) {
 }
 
 int main(void) {
-    struct CMUnitTest tests[SL_COUNT_OF(examples) + 1] = {
-        [SL_COUNT_OF(examples)] = cmocka_unit_test(a_fused_finish_equals_its_separate_steps)};
+    struct CMUnitTest tests[SL_COUNT_OF(examples) + 3] = {
+        [SL_COUNT_OF(examples)] = cmocka_unit_test(a_fused_finish_equals_its_separate_steps),
+        cmocka_unit_test(every_row_that_can_be_cut_has_a_footprint_and_an_example),
+        cmocka_unit_test(a_band_of_rows_needs_only_the_rows_under_it)};
     char names[SL_COUNT_OF(examples)][100];
     for (size_t i = 0; i < SL_COUNT_OF(examples); i++) {
         const example *e = &examples[i];
         (void)snprintf(names[i], sizeof names[i], "regions of %s [%s] agree with the whole",
-                       e->name ? e->name : "fused attention", e->inputs[0]);
+                       row_of(e)->name, e->inputs[0]);
         tests[i] = (struct CMUnitTest){.name = names[i],
                                        .test_func = regions_agree_with_the_whole,
                                        .initial_state = (void *)e};
