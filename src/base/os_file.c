@@ -25,13 +25,20 @@ sl_status sl_os_open(const char *path, int *descriptor) {
     return SL_OK;
 }
 
+static int64_t nanoseconds(struct timespec time) {
+    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
+}
+
 static sl_file_stamp stamp_of(const struct stat *facts) {
-    const struct timespec *time = &facts->st_mtim;
-    return (sl_file_stamp){
-        .volume = facts->st_dev,
-        .number = facts->st_ino,
-        .size = (uint64_t)facts->st_size,
-        .modified_ns = (int64_t)((uint64_t)time->tv_sec * 1000000000 + (uint64_t)time->tv_nsec)};
+    return (sl_file_stamp){.volume = facts->st_dev,
+                           .number = facts->st_ino,
+                           .size = (uint64_t)facts->st_size,
+                           .modified_ns = nanoseconds(facts->st_mtim),
+                           .touched_ns = nanoseconds(facts->st_ctim),
+                           .links = facts->st_nlink,
+                           .mode = facts->st_mode,
+                           .owner = facts->st_uid,
+                           .group = facts->st_gid};
 }
 
 sl_status sl_os_stamp(int descriptor, sl_file_stamp *stamp) {
@@ -54,7 +61,14 @@ bool sl_os_stamp_path(const char *path, sl_file_stamp *stamp) {
 
 bool sl_stamps_equal(const sl_file_stamp *a, const sl_file_stamp *b) {
     return a->volume == b->volume && a->number == b->number && a->size == b->size &&
-           a->modified_ns == b->modified_ns;
+           a->modified_ns == b->modified_ns && a->touched_ns == b->touched_ns;
+}
+
+size_t sl_os_present_path(int descriptor, char *path, size_t capacity) {
+    char link[32];
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
+    ssize_t length = readlink(link, path, capacity);
+    return length > 0 ? (size_t)length : 0;
 }
 
 sl_status sl_os_read(int descriptor, uint64_t offset, void *to, size_t bytes) {

@@ -12,6 +12,8 @@ typedef struct sl_file_stamp {
     uint64_t volume, number;
     uint64_t size;
     int64_t modified_ns;
+    int64_t touched_ns; /* by a write, or by a change to its names or to what follows */
+    uint64_t links, mode, owner, group;
 } sl_file_stamp;
 
 /* Opens a regular file for reading. Never blocks, even on a named pipe. */
@@ -19,6 +21,9 @@ sl_status sl_os_open(const char *path, int *descriptor);
 sl_status sl_os_stamp(int descriptor, sl_file_stamp *stamp);
 bool sl_os_stamp_path(const char *path, sl_file_stamp *stamp);
 bool sl_stamps_equal(const sl_file_stamp *a, const sl_file_stamp *b);
+
+/* Writes the path that an open file has now, with no zero after it. Returns its length, or 0. */
+size_t sl_os_present_path(int descriptor, char *path, size_t capacity);
 
 /* Reads exactly `bytes` bytes. Any number of threads may read one descriptor. */
 sl_status sl_os_read(int descriptor, uint64_t offset, void *to, size_t bytes);

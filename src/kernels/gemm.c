@@ -48,6 +48,21 @@ INLINE void prefetch_tile(tile_shape shape, const float *first, int64_t stride) 
     }
 }
 
+/* Sums are needed at once, so it is the next tile's that are prefetched. */
+INLINE void resume_tile(tile sums, tile_shape shape, const float *from, int64_t stride,
+                        bool has_next) {
+    UNROLL
+    for (int64_t r = 0; r < shape.rows; r++) {
+        UNROLL
+        for (int64_t v = 0; v < shape.vectors; v++) {
+            sums[r][v] = vec_load_some(from + r * stride + v * LANES, tile_lanes(shape, v));
+        }
+    }
+    if (has_next) {
+        prefetch_tile(shape, from + shape.rows * stride, stride);
+    }
+}
+
 INLINE void multiply_tile(const sl_gemm *gemm, sweep *pass, int64_t row, tile_shape shape) {
     const float *a[TILE_ROWS];
     UNROLL
@@ -63,7 +78,12 @@ INLINE void multiply_tile(const sl_gemm *gemm, sweep *pass, int64_t row, tile_sh
     }
 
     tile sums;
-    tile_fill(sums, shape, 0);
+    if (gemm->partial) {
+        resume_tile(sums, shape, gemm->partial + row * gemm->partial_stride + pass->column,
+                    gemm->partial_stride, row + 2 * (int64_t)shape.rows <= gemm->rows);
+    } else {
+        tile_fill(sums, shape, 0);
+    }
     const float *b = pass->panel;
     uintptr_t ahead = pass->ahead;
     for (int64_t tap = 0; tap < gemm->tap_count; tap++) {

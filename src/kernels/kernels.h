@@ -38,12 +38,15 @@ typedef struct sl_gemm {
     const int64_t *row_offsets; /* of each row from `a`; may be NULL */
     const int64_t *tap_offsets; /* of each run from its row; may be NULL for a single run */
     const float *panels;
+    const float *partial; /* sums over the depth before this, to go on from; may be NULL, or `c` */
+    int64_t partial_stride;
     float *c;
     int64_t c_stride;
     sl_finish finish;
 } sl_gemm;
 
-/* Copies a strided matrix into some consecutive rows of panels. */
+/* Copies a strided matrix into some consecutive rows of panels. If its rows are contiguous and fill
+ * whole panels, it may start at any byte. */
 typedef struct sl_pack {
     int64_t rows, columns;
     const float *from;

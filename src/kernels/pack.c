@@ -10,6 +10,9 @@ enum {
     COLUMN_BLOCK = 64
 };
 
+/* ONNX files do not align their weights. */
+typedef float unaligned_vec __attribute__((vector_size(LANES * 4), aligned(1), may_alias));
+
 /* Transposes LANES rows. */
 INLINE void transpose_band(float *to, int64_t to_stride, const float *from, int64_t from_stride,
                            int64_t columns) {
@@ -65,7 +68,8 @@ static void pack_row_major(const sl_pack *pack, int64_t columns) {
             for (int64_t row = 0; row < rows; row++) {
                 UNROLL
                 for (int i = 0; i < PANEL_WIDTH; i += LANES) {
-                    vec_store(to + row * PANEL_WIDTH + i, vec_load(from + row * stride + i));
+                    vec_store(to + row * PANEL_WIDTH + i,
+                              *(const unaligned_vec *)(from + row * stride + i));
                 }
             }
         }

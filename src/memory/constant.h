@@ -3,7 +3,7 @@
 #define SL_MEMORY_CONSTANT_H
 
 #include "base/tensor.h"
-#include "memory/file.h"
+#include "memory/ring.h"
 
 /* Constants up to this size are held in memory and folded; larger ones are weights. Sized for the
  * biases and scales of wide layers, and for position tables of a few thousand entries. */
@@ -24,5 +24,17 @@ typedef struct sl_constant {
 
 /* Reads elements `first` to `first + count - 1`, with the recipe applied. Any thread. */
 sl_status sl_constant_read(const sl_constant *constant, int64_t first, int64_t count, void *to);
+
+/* The same, but what `ring` holds is taken from there. It may be NULL. */
+sl_status sl_constant_read_from(const sl_constant *constant, const sl_ring *ring, int64_t first,
+                                int64_t count, void *to);
+
+/* The address of those elements, which may not be aligned, if the ring holds them just as operators
+ * see them. Otherwise NULL. */
+const void *sl_constant_find(const sl_constant *constant, const sl_ring *ring, int64_t first,
+                             int64_t count);
+
+/* Where they lie on disk. Empty if they are in memory. */
+sl_span sl_constant_span(const sl_constant *constant, int64_t first, int64_t count);
 
 #endif

@@ -11,8 +11,23 @@ typedef struct sl_file {
     int descriptor;                    /* -1 when the bytes are in memory */
     const char *memory;                /* borrowed */
     sl_file_stamp stamp;               /* when it was opened */
+    uint64_t sample;                   /* a digest of some of its bytes, from then too */
     atomic_uint_least64_t *bytes_read; /* a counter to add to; may be NULL */
+
+    /* These change, even behind a pointer to const. Only file.c touches them. */
+    struct sl_file_state {
+        atomic_bool uncached;
+        atomic_int direct; /* a second descriptor, or -1 */
+        atomic_bool changed;
+        atomic_int_least64_t touched_ns; /* the last touch that is accounted for */
+        atomic_uint_least64_t standing;  /* a digest of its names, owner and mode after that */
+    } state;
 } sl_file;
+
+typedef struct sl_span {
+    const sl_file *file;
+    uint64_t offset, bytes;
+} sl_span;
 
 /* Errors from these functions name the file. */
 sl_status sl_file_open(sl_file *file, const char *path, atomic_uint_least64_t *bytes_read);
@@ -25,5 +40,14 @@ sl_status sl_file_read(const sl_file *file, uint64_t offset, void *to, size_t by
 /* Fails if the file has been written to since it was opened. Call it after reading, before what
  * was read is trusted. */
 sl_status sl_file_verify(const sl_file *file);
+
+/* Drops the file from the page cache, and from now on reads leave nothing there. They are direct if
+ * its file system allows. Cheap after the first time. */
+void sl_file_leave_cache(const sl_file *file);
+bool sl_file_has_left_cache(const sl_file *file);
+
+/* The descriptor for direct reads, or -1. Whoever reads from it counts the bytes. */
+int sl_file_direct(const sl_file *file);
+void sl_file_count_read(const sl_file *file, uint64_t bytes);
 
 #endif

@@ -5,7 +5,7 @@
 #ifndef SL_MEMORY_STORAGE_H
 #define SL_MEMORY_STORAGE_H
 
-#include "memory/heap.h"
+#include "memory/ring.h"
 
 typedef struct sl_storage sl_storage;
 
@@ -13,13 +13,28 @@ typedef struct sl_units {
     size_t first, count;
 } sl_units;
 
-/* Restoring is cut into pieces that threads can do at once. */
-typedef struct sl_way_back {
-    size_t (*count_pieces)(const sl_storage *storage, sl_units units);
+/* Some units, laid end to end. If there are `layers`, each unit is cut down to those. */
+typedef struct sl_portion {
+    sl_units units;
+    size_t first_layer, layers;
+} sl_portion;
 
-    /* `to` is where the first of `units` goes. */
-    sl_status (*restore)(const sl_storage *storage, sl_units units, size_t piece, void *to,
-                         void *scratch);
+typedef struct sl_piece {
+    sl_portion portion;
+    size_t index;
+    void *to; /* where the portion starts */
+    void *scratch;
+    const sl_ring *ring; /* may hold its bytes, or be NULL */
+} sl_piece;
+
+/* Restoring is cut into pieces that threads can do at once. They follow the file where they can. */
+typedef struct sl_way_back {
+    size_t (*count_pieces)(const sl_storage *storage, sl_portion portion);
+
+    /* From the first byte on disk that a piece reads to the last. May be empty. */
+    sl_span (*locate)(const sl_storage *storage, sl_portion portion, size_t piece);
+
+    sl_status (*restore)(const sl_storage *storage, const sl_piece *piece);
 
     /* Fails if what has just been restored cannot be trusted. */
     sl_status (*verify)(const sl_storage *storage);
@@ -31,6 +46,8 @@ struct sl_storage {
     size_t bytes; /* the last unit may be short */
     size_t unit_bytes, unit_count;
     size_t scratch_bytes; /* for one piece */
+    sl_span span;         /* takes in those of all its pieces */
+    size_t depth; /* if not 0, a unit is this many equal layers, and the file goes layer by layer */
 
     atomic_size_t resident; /* units; `home` may be read by whoever sees this above zero */
     atomic_bool claimed;    /* its holder may set `home`, and write past the resident units */
@@ -40,6 +57,11 @@ struct sl_storage {
 
 static inline bool sl_storage_is_resident(const sl_storage *storage) {
     return atomic_load_explicit(&storage->resident, memory_order_relaxed) == storage->unit_count;
+}
+
+/* Of one layer of every unit. */
+static inline size_t sl_storage_layer_bytes(const sl_storage *storage) {
+    return storage->bytes / storage->depth;
 }
 
 /* The address of the first of `units`, if all are resident; else NULL. It must be pinned. */

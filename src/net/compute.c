@@ -2,6 +2,9 @@
  * time and the ledger has room, otherwise into a window. Operators cannot tell which. */
 #include "net/compute.h"
 
+#include "net/passes.h"
+#include "net/restore.h"
+
 /* Reading the clock would be a large part of a step that costs less than this, about a microsecond.
  * So only one such step in CLOCK_INTERVAL does. */
 #define LEAST_COST_TO_WATCH 1e5
@@ -17,23 +20,18 @@ typedef struct progress {
     void **addresses;
     unsigned seat;
     bool watches_clock;
+    bool in_bands;
 
     sl_region region; /* being computed */
     bool is_whole;
     const sl_work *work; /* how the region is cut */
     int64_t first_panel;
+    const sl_depth_pass *pass;
+    bool is_unfinished; /* more passes over the depth follow */
 
     char *window; /* taken when first needed */
     size_t window_used;
 } progress;
-
-/* Units being restored. */
-typedef struct restoring {
-    const progress *at;
-    const sl_storage *storage;
-    sl_units units;
-    char *to;
-} restoring;
 
 static bool has_stopped(const progress *at) {
     sl_outcome *outcome = at->frame->setting->outcome;
@@ -65,10 +63,11 @@ static void run_tile(void *context, size_t index, unsigned seat) {
     job.scratch = sl_frame_scratch(at->frame, seat);
     job.stored = compute->stored;
     job.first_panel = at->first_panel;
+    job.pass = at->pass;
     sl_status status = compute->call.op->run(&job);
     if (status) {
         sl_frame_fail(at->frame, at->step, status);
-    } else if (compute->epilogue) {
+    } else if (compute->epilogue && !at->is_unfinished) {
         run_epilogue(at, &job.region);
     }
 }
@@ -85,105 +84,141 @@ static void run_tiles(progress *at) {
     at->work = NULL;
 }
 
-static void restore_piece(void *context, size_t index, unsigned seat) {
-    const restoring *job = context;
-    if (!has_stopped(job->at)) {
-        sl_frame_fail(job->at->frame, job->at->step,
-                      job->storage->way_back->restore(job->storage, job->units, index, job->to,
-                                                      sl_frame_scratch(job->at->frame, seat)));
-    }
+static bool restore(const progress *at, const sl_weight_use *use, sl_portion portion, char *to) {
+    return sl_restore(
+        &(sl_restoring){at->frame, at->step, at->seat, at->in_bands, use, portion, to});
 }
 
-/* False if the run has stopped, in which case some pieces may be missing. */
-static bool restore(const progress *at, const sl_storage *storage, sl_units units, char *to) {
-    restoring job = {at, storage, units, to};
-    atomic_store_explicit(&at->frame->feed.has_read, true, memory_order_relaxed);
-    sl_frame_loop(at->frame, at->seat, storage->way_back->count_pieces(storage, units),
-                  restore_piece, &job);
-    return !has_stopped(at);
-}
-
-/* Makes units resident, if the run still has time for that. */
-static void keep(const progress *at, sl_storage *storage, sl_units units) {
+/* Makes units resident, if the run still has time for that. With bands it pays at once. */
+static void keep(const progress *at, const sl_weight_use *use, sl_units units) {
     const sl_setting *setting = at->frame->setting;
-    sl_units missing;
-    if (atomic_load_explicit(setting->keeping_time, memory_order_relaxed) <= 0 ||
-        !sl_storage_claim(storage, setting->heap, units, &missing)) {
+    sl_storage *storage = use->storage;
+    sl_portion missing = {0};
+    bool has_time = atomic_load_explicit(setting->keeping_time, memory_order_relaxed) > 0;
+    if (!(has_time || at->in_bands) ||
+        !sl_storage_claim(storage, setting->heap, units, &missing.units)) {
         return;
     }
     int64_t start = sl_now();
-    bool whole = restore(at, storage, missing, storage->home + missing.first * storage->unit_bytes);
+    bool whole =
+        restore(at, use, missing, storage->home + missing.units.first * storage->unit_bytes);
     sl_status changed = whole ? storage->way_back->verify(storage) : SL_OK;
-    sl_storage_publish(storage, whole && !changed ? missing.count : 0);
+    sl_storage_publish(storage, whole && !changed ? missing.units.count : 0);
     sl_outcome_fail(setting->outcome, changed);
     atomic_fetch_sub_explicit(setting->keeping_time, sl_now() - start, memory_order_relaxed);
 }
 
-/* The frame's own window, or another if an overlapping branch has that one. */
-static bool take_window(progress *at) {
-    sl_frame *frame = at->frame;
-    if (at->window) {
-        return true;
-    }
-    if (frame->feed.window &&
-        !atomic_exchange_explicit(&frame->feed.window_taken, true, memory_order_acquire)) {
-        at->window = frame->feed.window;
-    } else {
-        sl_frame_fail(
-            frame, at->step,
-            sl_allocate(&frame->setting->heap->working, frame->feed.window_bytes, &at->window));
-    }
-    return at->window != NULL;
-}
-
-static void return_window(const progress *at) {
-    sl_frame *frame = at->frame;
-    if (at->window && at->window == frame->feed.window) {
-        atomic_store_explicit(&frame->feed.window_taken, false, memory_order_release);
-    } else {
-        sl_release(&frame->setting->heap->working, at->window, frame->feed.window_bytes);
-    }
-}
-
-/* Gives a weight's operand the address of `units`. False if the run has stopped. */
-static bool fetch(progress *at, const sl_weight_use *use, sl_units units) {
+/* Gives a weight's operand the address of `units`, if they are resident or can be made so. */
+static bool find(progress *at, const sl_weight_use *use, sl_units units) {
     const char *address = sl_storage_find(use->storage, units);
     if (!address) {
-        keep(at, use->storage, units);
+        keep(at, use, units);
         address = sl_storage_find(use->storage, units);
     }
-    if (!address) {
-        if (has_stopped(at) || !take_window(at) ||
-            !restore(at, use->storage, units, at->window + at->window_used)) {
-            return false;
-        }
-        address = at->window + at->window_used;
-    }
-    at->addresses[use->operand] = (void *)(address + use->offset);
-    return true;
+    at->addresses[use->operand] = address ? (void *)(address + use->offset) : NULL;
+    return address != NULL;
 }
 
-/* Computes the output a run of columns at a time, for a weight that the window cannot hold. */
-static void run_in_passes(progress *at, const sl_weight_use *use) {
-    const sl_storage *storage = use->storage;
-    size_t most = (at->frame->feed.window_bytes - at->window_used) / storage->unit_bytes;
-    int64_t width = at->compute->call.kernels->panel_width;
-    int64_t columns = at->region.start[use->output_axis] + at->region.count[use->output_axis];
-    size_t skipped = (size_t)(at->region.start[use->output_axis] / width);
-    size_t panels = (size_t)sl_divide_up(columns, width) - skipped;
-    size_t passes = (panels + most - 1) / most;
-    at->is_whole &= passes == 1;
-    for (size_t pass = 0; pass < passes; pass++) {
-        size_t first = skipped + panels * pass / passes;
-        sl_units units = {first, skipped + panels * (pass + 1) / passes - first};
+static char *free_window(progress *at) {
+    at->window = at->window ? at->window : sl_feed_take_window(at->frame);
+    return at->window + at->window_used;
+}
+
+static size_t free_window_bytes(const progress *at) {
+    return at->frame->feed.window_bytes - at->window_used;
+}
+
+/* Gives it the address of a portion in the window. False if the run has stopped. */
+static bool stream(progress *at, const sl_weight_use *use, sl_portion portion) {
+    char *to = free_window(at);
+    at->addresses[use->operand] = to + use->offset;
+    return restore(at, use, portion, to);
+}
+
+static bool fetch(progress *at, const sl_weight_use *use, sl_units units) {
+    return find(at, use, units) || stream(at, use, (sl_portion){.units = units});
+}
+
+/* Computes the output a box at a time: some of its columns, or some matrices of a batch. */
+static void run_by_units(progress *at, const sl_weight_use *use) {
+    sl_passes passes = sl_passes_by_units(use, free_window_bytes(at));
+    sl_region all = at->region;
+    at->is_whole &= passes.count == 1;
+    for (size_t i = 0; i < passes.count; i++) {
+        sl_units units = sl_passes_units(&passes, i);
+        at->region = all;
+        if (!sl_passes_narrow(use, units, &at->region)) {
+            continue;
+        }
         if (!fetch(at, use, units)) {
             return;
         }
-        at->first_panel = (int64_t)first;
-        at->region.start[use->output_axis] = at->first_panel * width;
-        at->region.count[use->output_axis] =
-            sl_min((int64_t)units.count * width, columns - at->first_panel * width);
+        at->first_panel = (int64_t)units.first;
         run_tiles(at);
+    }
+}
+
+/* Sums wait in the output between passes, unless that holds the residual. Returns how much of the
+ * window they need then. */
+static size_t bytes_for_sums(const progress *at) {
+    const sl_call *call = &at->compute->call;
+    size_t residual = call->fused.residual;
+    if (!residual || at->addresses[residual] != at->addresses[call->input_count]) {
+        return 0;
+    }
+    int64_t reach = 1;
+    for (int axis = 0; axis < call->outputs[0]->rank; axis++) {
+        reach += (at->region.count[axis] - 1) * call->outputs[0]->strides[axis];
+    }
+    return sl_round_up((size_t)reach * sizeof(float), SL_CACHE_LINE);
+}
+
+static size_t count_depth_passes(const progress *at, const sl_weight_use *use) {
+    size_t room = free_window_bytes(at);
+    if (use->storage->bytes <= sl_size_min(room, use->pass_bytes)) {
+        return 0;
+    }
+    return sl_passes_by_depth(use, room - sl_size_min(bytes_for_sums(at), room),
+                              at->frame->feed.ahead.route == SL_ROUTE_DIRECT);
+}
+
+/* Goes over the whole output for each run of the weight's rows, so the file is read in order. */
+static void run_by_depth(progress *at, const sl_weight_use *use, size_t count) {
+    const sl_storage *storage = use->storage;
+    const sl_call *call = &at->compute->call;
+    sl_depth_pass pass = {.sums = at->addresses[call->input_count]};
+    size_t sum_bytes = bytes_for_sums(at);
+    if (sum_bytes > 0) {
+        pass.sums = (float *)free_window(at) - sl_region_offset(&at->region, call->outputs[0]);
+        at->window_used += sum_bytes;
+    }
+    at->pass = &pass;
+    for (size_t i = 0; i < count; i++) {
+        sl_portion portion = {.units = {0, storage->unit_count},
+                              .first_layer = storage->depth * i / count};
+        portion.layers = storage->depth * (i + 1) / count - portion.first_layer;
+        if (!stream(at, use, portion)) {
+            break;
+        }
+        pass.first = (int64_t)portion.first_layer;
+        pass.count = (int64_t)portion.layers;
+        at->is_unfinished = i + 1 < count;
+        run_tiles(at);
+    }
+    at->pass = NULL;
+}
+
+/* A weight whose file goes by rows is kept all at once, since keeping some of its units would read
+ * the whole of it too. */
+static void run_in_passes(progress *at, const sl_weight_use *use) {
+    size_t depth_passes = count_depth_passes(at, use);
+    bool keeps_all = depth_passes > 0 || at->in_bands;
+    if (keeps_all && find(at, use, (sl_units){0, use->storage->unit_count})) {
+        run_tiles(at);
+    } else if (depth_passes > 0) {
+        run_by_depth(at, use, depth_passes);
+    } else {
+        run_by_units(at, use);
     }
 }
 
@@ -212,6 +247,7 @@ void sl_compute_run(sl_frame *frame, const sl_step *step, const sl_region *band,
                    .seat = seat,
                    .watches_clock = compute->work.cost >= LEAST_COST_TO_WATCH ||
                                     (step - frame->plan->steps) % CLOCK_INTERVAL == 0,
+                   .in_bands = band != NULL,
                    .region = band ? *band : compute->whole,
                    .is_whole = !band};
     if (compute->stored) {
@@ -224,5 +260,7 @@ void sl_compute_run(sl_frame *frame, const sl_step *step, const sl_region *band,
     for (size_t i = 0; i < compute->weight_count; i++) {
         sl_weights_unpin(frame->setting->weights, compute->weights[i].storage);
     }
-    return_window(&at);
+    if (at.window) {
+        sl_feed_return_window(frame, at.window);
+    }
 }

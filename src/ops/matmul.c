@@ -130,14 +130,20 @@ static void matmul_packing(const sl_call *call, size_t input, sl_packing *packin
         view.dims[view.rank] = 1;
         view.strides[view.rank++] = 1;
     }
-    bool one_batch = sl_tensor_span(&view, 0, view.rank - 2) == 1;
-    *packing = (sl_packing){view, view.rank - 2, one_batch ? state->column_axis : -1};
+    int batch_rank = view.rank - 2;
+    int matrix_rank = call->inputs[0]->rank > 1 ? 2 : 1; /* in the output */
+    *packing = (sl_packing){.view = view,
+                            .batch_rank = batch_rank,
+                            .output_axis = state->column_axis,
+                            .batch_axis = state->column_axis + 1 - matrix_rank - batch_rank,
+                            .resumes = sl_tensor_span(&view, 0, batch_rank) == 1};
 }
 
 static void gemm_packing(const sl_call *call, size_t input, sl_packing *packing) {
     const gemm_params *params = call->params;
     *packing = (sl_packing){.view = transposed_if(params->transposes_b, call->inputs[input]),
-                            .output_axis = call->outputs[0]->rank - 1};
+                            .output_axis = call->outputs[0]->rank - 1,
+                            .resumes = !transposes_a(call)};
 }
 
 /* Leaves the depth out of the operands, and lines up what remains with the output's axes. */
@@ -292,12 +298,30 @@ static void multiply_staged(const sl_job *job, const sl_gemm *gemm, float *sums,
     }
 }
 
+/* Runs a GEMM whose results start `offset` elements into the output, if it is not the last pass.
+ * Either way, has it go on from the pass before. */
+static bool run_early_pass(const sl_job *job, sl_gemm *gemm, int64_t offset) {
+    const matmul_state *state = job->call->state;
+    const sl_depth_pass *pass = job->pass;
+    gemm->a += pass->first;
+    gemm->partial = pass->first > 0 ? pass->sums + offset : NULL;
+    gemm->partial_stride = gemm->c_stride;
+    if (pass->first + pass->count == state->depth) {
+        return false;
+    }
+    gemm->c = pass->sums + offset;
+    gemm->finish = (sl_finish){0};
+    job->call->kernels->gemm(gemm);
+    return true;
+}
+
 /* `a` holds A, laid out as `a_rows` says, from element `a_first` on. */
 static void multiply(const sl_job *job, const sl_tensor *a_rows, const float *a, int64_t a_first,
                      float *sums) {
     const sl_call *call = job->call;
     const matmul_state *state = call->state;
-    sl_gemm gemm = {.columns = 1, .tap_count = 1, .tap_depth = state->depth};
+    int64_t depth = job->pass ? job->pass->count : state->depth;
+    sl_gemm gemm = {.columns = 1, .tap_count = 1, .tap_depth = depth};
     sl_region rows = job->region;
     int64_t column = 0;
     if (state->column_axis >= 0) {
@@ -305,7 +329,7 @@ static void multiply(const sl_job *job, const sl_tensor *a_rows, const float *a,
         gemm.columns = rows.count[state->column_axis];
         rows.count[state->column_axis] = 1;
     }
-    int64_t skipped = (column - job->first_panel * call->kernels->panel_width) * state->depth;
+    int64_t skipped = (column - job->first_panel * call->kernels->panel_width) * depth;
 
     const sl_tensor *tensors[] = {call->outputs[0], a_rows, &state->b_panels,
                                   state->addend ? &state->addend_view : NULL};
@@ -322,6 +346,9 @@ static void multiply(const sl_job *job, const sl_tensor *a_rows, const float *a,
             gemm.c = (float *)job->outputs[0] + offset;
             gemm.finish = sl_product_finish(job, state->staged ? 0 : state->addend, column, offset,
                                             gemm.c_stride);
+            if (job->pass && run_early_pass(job, &gemm, offset)) {
+                continue;
+            }
             if (state->staged) {
                 multiply_staged(job, &gemm, sums, walk.offset[3] + i * walk.step[3], walk.step[3]);
             } else {

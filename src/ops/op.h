@@ -38,6 +38,13 @@ typedef struct sl_call {
     sl_fused fused;
 } sl_call;
 
+/* Part of the depth of a product. Unless it is the last, a job leaves bare sums in `sums`; unless
+ * it is the first, it goes on from those. Its panels hold only these rows. */
+typedef struct sl_depth_pass {
+    int64_t first, count;
+    float *sums; /* laid out as output 0, which it may be */
+} sl_depth_pass;
+
 /* One region of one run. Addresses are those of each whole tensor's element 0. */
 typedef struct sl_job {
     const sl_call *call;
@@ -48,6 +55,7 @@ typedef struct sl_job {
 
     const sl_constant *stored; /* an SL_LAYOUT_STORED input that is still in its file, or NULL */
     int64_t first_panel;       /* an SL_LAYOUT_PANELS input's address is that of this panel */
+    const sl_depth_pass *pass; /* only for a packing that `resumes`; NULL for the whole depth */
 } sl_job;
 
 typedef enum sl_layout {
@@ -60,11 +68,20 @@ typedef enum sl_layout {
     SL_LAYOUT_UNREAD         /* `run` does not look at its contents */
 } sl_layout;
 
-/* An input seen as matrices: batch axes, then depth axes, then one axis of columns. */
+/* An input seen as matrices: batch axes, then depth axes, then one axis of columns. Panels are
+ * numbered through all the matrices. */
 typedef struct sl_packing {
     sl_tensor view; /* strides over the input's own elements */
     int batch_rank;
-    int output_axis; /* the axis of output 0 that is the columns, if there is one batch; else -1 */
+
+    /* The axis of output 0 that is the columns; or -1, and `run` is always given every panel.
+     * Otherwise it may be given just those that its region needs. */
+    int output_axis;
+
+    /* The axis of output 0 that the first batch axis goes with; the others follow. If it is
+     * `output_axis`, the matrices lie side by side along that, as a convolution's groups do. */
+    int batch_axis;
+    bool resumes; /* `run` honours `job.pass`; only for one matrix */
 } sl_packing;
 
 /* An element-wise float32 call as one kernel function. `a` and `b` are input numbers. */

@@ -27,7 +27,6 @@ typedef struct sl_block {
     const sl_constant *constant; /* if it is a large constant, or is made from one */
     sl_id id;                    /* the constant's */
     sl_storage *storage;         /* panels */
-    int output_axis;
 
     bool written;     /* by the first of `users` */
     sl_indices users; /* steps, in order */

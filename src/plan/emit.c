@@ -234,7 +234,6 @@ sl_status sl_emit_panels(sl_draft *draft, const sl_node *node, sl_item *item,
     }
     sl_block *block = (*panels)->block;
     block->kind = SL_BLOCK_PANELS;
-    block->output_axis = packed.dims[0] == 1 ? packing->output_axis : -1;
     return sl_weights_find(planner->weights, source->id, &recipe, &draft->plan->arena,
                            &block->storage);
 }

@@ -10,18 +10,24 @@ typedef struct sl_weight_use {
     size_t operand; /* within the step */
     sl_storage *storage;
     intptr_t offset;
-    int output_axis; /* if not -1, the step can go along this axis a run of panels at a time */
+
+    /* If `output_axis` is not -1, the step can take the weight in passes. See sl_packing. */
+    int output_axis, batch_axis;
+    bool resumes;
+    size_t pass_bytes; /* that are best, if the window has room */
 } sl_weight_use;
 
 /* Of a whole plan. */
 typedef struct sl_intake {
     size_t window_least, window_wanted; /* for the weights of one step that are not resident */
     SL_LIST(sl_storage *) storages;
+    SL_LIST(const sl_file *) files; /* that hold those, or what steps read for themselves */
 } sl_intake;
 
-/* A window for a weight that can be fed in runs of panels is at most this large. It holds the
- * largest layers of base-sized transformers whole, so that their file ranges are read in one piece.
- */
-#define SL_LARGEST_PASS (16 * SL_MIB)
+enum {
+    /* A pass over the depth takes at least this many layers, if there are so many. With fewer, most
+     * of its time would go into loading and storing sums. */
+    SL_LEAST_LAYERS = 16
+};
 
 #endif

@@ -10,33 +10,42 @@
 /* So that a piece of a very wide matrix still has several rows, and fills whole cache lines. */
 #define PIECE_COLUMNS INT64_C(4096)
 
-static const sl_recipe *recipe_of(const sl_storage *storage) {
-    return (const sl_recipe *)storage;
-}
-
 static sl_status verify(const sl_storage *storage) {
-    const sl_constant *constant = recipe_of(storage)->constant;
+    const sl_constant *constant = sl_recipe_of(storage)->constant;
     return constant->data ? SL_OK : sl_file_verify(constant->file);
 }
 
-static size_t one_piece_a_unit(const sl_storage *storage, sl_units units) {
+static size_t one_piece_a_unit(const sl_storage *storage, sl_portion portion) {
     (void)storage;
-    return units.count;
+    return portion.units.count;
 }
 
-static sl_status restore_plain(const sl_storage *storage, sl_units units, size_t piece, void *to,
-                               void *scratch) {
-    (void)scratch;
-    const sl_constant *constant = recipe_of(storage)->constant;
-    size_t size = sl_dtype_bytes(constant->tensor.dtype);
-    size_t first = (units.first + piece) * storage->unit_bytes;
+/* Some elements of a constant. */
+typedef struct stretch {
+    int64_t first, count;
+} stretch;
+
+static stretch elements_in_unit(const sl_storage *storage, size_t unit) {
+    size_t size = sl_dtype_bytes(sl_recipe_of(storage)->constant->tensor.dtype);
+    size_t first = unit * storage->unit_bytes;
     size_t bytes = sl_size_min(storage->unit_bytes, storage->bytes - first);
-    return sl_constant_read(constant, (int64_t)(first / size), (int64_t)(bytes / size),
-                            (char *)to + piece * storage->unit_bytes);
+    return (stretch){(int64_t)(first / size), (int64_t)(bytes / size)};
+}
+
+static sl_span locate_plain(const sl_storage *storage, sl_portion portion, size_t piece) {
+    stretch part = elements_in_unit(storage, portion.units.first + piece);
+    return sl_constant_span(sl_recipe_of(storage)->constant, part.first, part.count);
+}
+
+static sl_status restore_plain(const sl_storage *storage, const sl_piece *piece) {
+    stretch part = elements_in_unit(storage, piece->portion.units.first + piece->index);
+    return sl_constant_read_from(sl_recipe_of(storage)->constant, piece->ring, part.first,
+                                 part.count,
+                                 (char *)piece->to + piece->index * storage->unit_bytes);
 }
 
 void sl_recipe_plain(sl_recipe *recipe, const sl_constant *constant) {
-    static const sl_way_back way_back = {one_piece_a_unit, restore_plain, verify};
+    static const sl_way_back way_back = {one_piece_a_unit, locate_plain, restore_plain, verify};
     size_t bytes = sl_tensor_bytes(&constant->tensor);
     size_t unit = constant->varint_bytes ? bytes : PIECE_ELEMENTS * sizeof(float);
     *recipe = (sl_recipe){.storage = {.way_back = &way_back,
@@ -45,20 +54,23 @@ void sl_recipe_plain(sl_recipe *recipe, const sl_constant *constant) {
                                       .unit_count = (bytes + unit - 1) / unit},
                           .constant = constant,
                           .version = constant->tensor.version};
+    recipe->storage.span = sl_constant_span(constant, 0, sl_tensor_count(&constant->tensor));
 }
 
-/* Some rows of some panels of one matrix. */
-typedef struct piece {
-    int64_t offset; /* of the first column's first element, in the constant */
-    int64_t columns;
-    int64_t first_row, rows;
-    float *panels;
-} piece;
+/* Some rows of some panels of one matrix. It is `runs` runs of `length` elements of the constant,
+ * `stride` apart: a run for each of its columns, or else for each of its rows. */
+typedef struct patch {
+    int64_t first, runs, length, stride;
+    int64_t columns;      /* 0 if there is nothing to do */
+    int64_t place;        /* in the portion, in elements */
+    int64_t panel_stride; /* there */
+} patch;
 
-/* Pieces are a grid over the panels and rows of each matrix in `units`, which is either part of a
- * single matrix or all of a batch. */
+/* Pieces are a grid over the panels and rows of each matrix that a portion has units of. */
 typedef struct grid {
-    int64_t matrices, panels; /* in `units`; panels of each matrix */
+    int64_t first_matrix, matrices;
+    int64_t first_panel, panels; /* of each; all of them, if there are several matrices */
+    int64_t rows;
     int64_t piece_panels, piece_rows;
     int64_t across, down;
 } grid;
@@ -67,8 +79,13 @@ static int64_t column_stride(const sl_recipe *recipe) {
     return recipe->packing.view.strides[recipe->packing.view.rank - 1];
 }
 
-static int64_t row_stride(const sl_recipe *recipe) {
-    return recipe->packing.view.strides[recipe->packing.batch_rank];
+/* Rows are the last depth axis. Any before it are taps. */
+static int row_axis(const sl_recipe *recipe) {
+    return recipe->packing.view.rank - 2;
+}
+
+static int64_t tap_count(const sl_recipe *recipe) {
+    return sl_tensor_span(&recipe->packing.view, recipe->packing.batch_rank, row_axis(recipe));
 }
 
 /* How many elements lie from the first of a column to its last. */
@@ -80,8 +97,7 @@ static int64_t column_reach(const sl_packing *packing) {
     return reach;
 }
 
-/* Whether each column is a block of its own in the file, as in a convolution's weights. The other
- * case is one depth axis whose rows are contiguous, as in a MatMul's. */
+/* Whether each column is a block of its own in the file, as in a convolution's weights. */
 static bool is_by_column(const sl_recipe *recipe) {
     const sl_tensor *view = &recipe->packing.view;
     int64_t reach = column_reach(&recipe->packing);
@@ -89,86 +105,156 @@ static bool is_by_column(const sl_recipe *recipe) {
     return compact && (view->dims[view->rank - 1] == 1 || reach <= column_stride(recipe));
 }
 
-static grid grid_of(const sl_recipe *recipe, sl_units units) {
+/* Whether each row is, with every column's taps in turn. A MatMul's weights have one tap, and a
+ * transposed convolution's have more. */
+static bool is_by_row(const sl_recipe *recipe) {
+    const sl_tensor *view = &recipe->packing.view;
+    int64_t taps = 1;
+    for (int axis = row_axis(recipe) - 1; axis >= recipe->packing.batch_rank; axis--) {
+        if (view->dims[axis] > 1 && view->strides[axis] != taps) {
+            return false;
+        }
+        taps *= view->dims[axis];
+    }
+    return column_stride(recipe) == taps;
+}
+
+static grid grid_of(const sl_recipe *recipe, sl_portion portion) {
     const int64_t *dims = recipe->packed.dims;
-    grid made = {.panels = sl_min((int64_t)units.count, dims[1]), .piece_rows = dims[2]};
-    made.matrices = (int64_t)units.count / made.panels;
+    int64_t first = (int64_t)portion.units.first;
+    int64_t count = (int64_t)portion.units.count;
+    grid made = {.first_matrix = first / dims[1],
+                 .matrices = (first + count - 1) / dims[1] + 1 - first / dims[1],
+                 .rows = portion.layers ? (int64_t)portion.layers
+                                        : recipe->packing.view.dims[row_axis(recipe)]};
+    made.first_panel = made.matrices == 1 ? first % dims[1] : 0;
+    made.panels = made.matrices == 1 ? count : dims[1];
     if (is_by_column(recipe)) {
         made.piece_panels = sl_max(PIECE_ELEMENTS / (column_reach(&recipe->packing) * dims[3]), 1);
+        made.piece_rows = made.rows;
     } else {
-        made.piece_panels = sl_min(made.panels, PIECE_COLUMNS / dims[3]);
-        made.piece_rows = PIECE_ELEMENTS / (made.piece_panels * dims[3]);
+        int64_t length = dims[3] * tap_count(recipe); /* of a panel's row, in the file */
+        made.piece_panels = sl_clamp(PIECE_COLUMNS / length, 1, made.panels);
+        made.piece_rows = sl_max(PIECE_ELEMENTS / (made.piece_panels * length), 1);
     }
     made.across = sl_divide_up(made.panels, made.piece_panels);
-    made.down = sl_divide_up(dims[2], made.piece_rows);
+    made.down = sl_divide_up(made.rows, made.piece_rows);
     return made;
 }
 
-static size_t count_packed_pieces(const sl_storage *storage, sl_units units) {
-    grid pieces = grid_of(recipe_of(storage), units);
-    return (size_t)(pieces.matrices * pieces.across * pieces.down);
+static size_t count_packed_pieces(const sl_storage *storage, sl_portion portion) {
+    grid pieces = grid_of(sl_recipe_of(storage), portion);
+    return (size_t)(pieces.matrices * pieces.down * pieces.across);
 }
 
-static piece locate(const sl_recipe *recipe, sl_units units, int64_t index, float *to) {
-    const sl_tensor *packed = &recipe->packed;
+static patch patch_of(const sl_recipe *recipe, sl_portion portion, int64_t index) {
     const sl_tensor *view = &recipe->packing.view;
-    grid pieces = grid_of(recipe, units);
-    int64_t matrix = index / (pieces.across * pieces.down);
-    int64_t panel = index / pieces.down % pieces.across * pieces.piece_panels;
-    int64_t column = ((int64_t)units.first + panel) * packed->dims[3];
-    int64_t row = index % pieces.down * pieces.piece_rows;
-    return (piece){
-        .offset = recipe->offset + sl_packing_batch_offset(&recipe->packing, matrix) +
-                  column * column_stride(recipe),
-        .columns = sl_min(sl_min(pieces.piece_panels, pieces.panels - panel) * packed->dims[3],
-                          view->dims[view->rank - 1] - column),
-        .first_row = row,
-        .rows = sl_min(pieces.piece_rows, packed->dims[2] - row),
-        .panels = to + matrix * packed->strides[0] + panel * packed->strides[1] +
-                  row * packed->strides[2],
+    int64_t width = recipe->packed.dims[3];
+    grid pieces = grid_of(recipe, portion);
+    int64_t matrix = pieces.first_matrix + index / (pieces.across * pieces.down);
+    int64_t row = index / pieces.across % pieces.down * pieces.piece_rows;
+    int64_t origin = (int64_t)portion.units.first - matrix * recipe->packed.dims[1];
+    int64_t panel = pieces.first_panel + index % pieces.across * pieces.piece_panels;
+    int64_t end = sl_min(panel + pieces.piece_panels, origin + (int64_t)portion.units.count);
+    panel = sl_max(panel, origin);
+    int64_t depth = pieces.rows * tap_count(recipe);
+    patch made = {
+        .first = recipe->offset + sl_packing_batch_offset(&recipe->packing, matrix) +
+                 panel * width * column_stride(recipe),
+        .columns = sl_max(sl_min(end * width, view->dims[view->rank - 1]) - panel * width, 0),
+        .place = ((panel - origin) * depth + row) * width,
+        .panel_stride = depth * width,
     };
+    if (is_by_column(recipe)) {
+        made.runs = made.columns;
+        made.length = column_reach(&recipe->packing);
+        made.stride = column_stride(recipe);
+    } else {
+        made.runs = sl_min(pieces.piece_rows, pieces.rows - row);
+        made.length = made.columns * tap_count(recipe);
+        made.stride = view->strides[row_axis(recipe)];
+        made.first += ((int64_t)portion.first_layer + row) * made.stride;
+    }
+    return made;
 }
 
-/* Reads `count` runs of `length` elements that lie `stride` apart, and leaves out the gaps. */
-static sl_status read_runs(const sl_constant *constant, int64_t first, int64_t count,
-                           int64_t length, int64_t stride, float *to) {
-    if (stride == length) {
-        return sl_constant_read(constant, first, count * length, to);
+static int64_t reach_of(const patch *part) {
+    return (part->runs - 1) * part->stride + part->length;
+}
+
+static sl_span locate_packed(const sl_storage *storage, sl_portion portion, size_t piece) {
+    const sl_recipe *recipe = sl_recipe_of(storage);
+    patch part = patch_of(recipe, portion, (int64_t)piece);
+    return part.columns ? sl_constant_span(recipe->constant, part.first, reach_of(&part))
+                        : (sl_span){0};
+}
+
+/* Reads a patch's runs into scratch, and leaves out the gaps. */
+static sl_status read_runs(const sl_constant *constant, const sl_piece *piece, const patch *part) {
+    float *to = piece->scratch;
+    if (part->stride == part->length) {
+        return sl_constant_read_from(constant, piece->ring, part->first, reach_of(part), to);
     }
-    for (int64_t i = 0; i < count; i++) {
-        SL_TRY(sl_constant_read(constant, first + i * stride, length, to + i * length));
+    for (int64_t i = 0; i < part->runs; i++) {
+        SL_TRY(sl_constant_read_from(constant, piece->ring, part->first + i * part->stride,
+                                     part->length, to + i * part->length));
     }
     return SL_OK;
 }
 
-static sl_status restore_packed(const sl_storage *storage, sl_units units, size_t index, void *to,
-                                void *scratch) {
-    const sl_recipe *recipe = recipe_of(storage);
-    piece part = locate(recipe, units, (int64_t)index, to);
-    if (is_by_column(recipe)) {
-        sl_packing staged = recipe->packing;
-        int64_t reach = column_reach(&staged);
-        staged.view.strides[staged.view.rank - 1] = reach;
-        SL_TRY(read_runs(recipe->constant, part.offset, part.columns, reach, column_stride(recipe),
-                         scratch));
-        sl_pack_columns(&staged, recipe->kernels, scratch, part.columns, part.panels);
+/* A patch that can be packed from where the disk has put it, or NULL. See sl_pack on alignment. */
+static const float *find_in_ring(const sl_recipe *recipe, const sl_ring *ring, const patch *part) {
+    const void *found = sl_constant_find(recipe->constant, ring, part->first, reach_of(part));
+    bool is_plain_copy = !is_by_column(recipe) && tap_count(recipe) == 1 &&
+                         part->columns % recipe->packed.dims[3] == 0;
+    return is_plain_copy || (uintptr_t)found % sizeof(float) == 0 ? found : NULL;
+}
+
+static sl_status restore_packed(const sl_storage *storage, const sl_piece *piece) {
+    const sl_recipe *recipe = sl_recipe_of(storage);
+    patch part = patch_of(recipe, piece->portion, (int64_t)piece->index);
+    if (part.columns == 0) {
         return SL_OK;
     }
-    SL_TRY(read_runs(recipe->constant, part.offset + part.first_row * row_stride(recipe), part.rows,
-                     part.columns, row_stride(recipe), scratch));
-    recipe->kernels->pack(&(sl_pack){.rows = part.rows,
-                                     .columns = part.columns,
-                                     .from = scratch,
-                                     .row_stride = part.columns,
-                                     .column_stride = 1,
-                                     .panels = part.panels,
-                                     .panel_stride = recipe->packed.strides[1]});
+    float *panels = (float *)piece->to + part.place;
+    const float *from = find_in_ring(recipe, piece->ring, &part);
+    if (!from) {
+        SL_TRY(read_runs(recipe->constant, piece, &part));
+        from = piece->scratch;
+        part.stride = part.length;
+    }
+    if (is_by_column(recipe)) {
+        sl_packing staged = recipe->packing;
+        staged.view.strides[staged.view.rank - 1] = part.stride;
+        sl_pack_columns(&staged, recipe->kernels, from, part.columns, panels);
+        return SL_OK;
+    }
+    int64_t taps = tap_count(recipe);
+    for (int64_t tap = 0; tap < taps; tap++) {
+        recipe->kernels->pack(&(sl_pack){.rows = part.runs,
+                                         .columns = part.columns,
+                                         .from = from + tap,
+                                         .row_stride = part.stride,
+                                         .column_stride = taps,
+                                         .panels = panels + tap * (part.panel_stride / taps),
+                                         .panel_stride = part.panel_stride});
+    }
     return SL_OK;
+}
+
+static sl_span span_of_view(const sl_recipe *recipe) {
+    const sl_tensor *view = &recipe->packing.view;
+    int64_t reach = 1;
+    for (int axis = 0; axis < view->rank; axis++) {
+        reach += (view->dims[axis] - 1) * view->strides[axis];
+    }
+    return sl_constant_span(recipe->constant, recipe->offset, reach);
 }
 
 bool sl_recipe_packed(sl_recipe *recipe, const sl_constant *constant, int64_t offset,
                       const sl_packing *packing, const sl_kernels *kernels) {
-    static const sl_way_back way_back = {count_packed_pieces, restore_packed, verify};
+    static const sl_way_back way_back = {count_packed_pieces, locate_packed, restore_packed,
+                                         verify};
     const sl_tensor *view = &packing->view;
     sl_tensor packed = sl_packed_tensor(packing, kernels);
     *recipe = (sl_recipe){.storage = {.way_back = &way_back,
@@ -188,10 +274,12 @@ bool sl_recipe_packed(sl_recipe *recipe, const sl_constant *constant, int64_t of
     if (!forward) {
         return false;
     }
-    bool by_row = view->rank == packing->batch_rank + 2 && column_stride(recipe) == 1;
-    int64_t panel = is_by_column(recipe) ? column_reach(packing) * kernels->panel_width : 0;
-    recipe->storage.scratch_bytes = (size_t)sl_max(PIECE_ELEMENTS, panel) * sizeof(float);
-    return by_row || is_by_column(recipe);
+    bool by_column = is_by_column(recipe);
+    int64_t least = (by_column ? column_reach(packing) : tap_count(recipe)) * kernels->panel_width;
+    recipe->storage.scratch_bytes = (size_t)sl_max(PIECE_ELEMENTS, least) * sizeof(float);
+    recipe->storage.span = span_of_view(recipe);
+    recipe->storage.depth = by_column || tap_count(recipe) > 1 ? 0 : (size_t)packed.dims[2];
+    return by_column || is_by_row(recipe);
 }
 
 bool sl_recipes_equal(const sl_recipe *a, const sl_recipe *b) {

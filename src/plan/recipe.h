@@ -10,12 +10,17 @@ typedef struct sl_recipe {
     const sl_constant *constant;
     uint32_t version; /* the constant's, when this was made */
 
-    /* Set only if it is packed. A unit is then one panel. */
+    /* Set only if it is packed. A unit is then one panel, and a layer is one of its rows. */
     const sl_kernels *kernels;
     sl_packing packing;
     int64_t offset; /* of the view in the constant, in elements */
     sl_tensor packed;
 } sl_recipe;
+
+/* Every storage that a plan names is one. */
+static inline const sl_recipe *sl_recipe_of(const sl_storage *storage) {
+    return (const sl_recipe *)storage;
+}
 
 /* The whole constant, row-major. */
 void sl_recipe_plain(sl_recipe *recipe, const sl_constant *constant);

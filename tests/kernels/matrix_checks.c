@@ -142,6 +142,33 @@ static void gemm_gives_the_same_bits_however_it_is_split(const sl_kernels *kerne
     }
 }
 
+/* One panel, so that its later rows are a panel too. */
+static void gemm_gives_the_same_bits_from_partial_sums(const sl_kernels *kernels) {
+    int64_t width = kernels->panel_width;
+    for (int64_t columns = 1; columns <= width; columns++) {
+        sl_gemm gemm = random_gemm(kernels, 1 + random_below(20), columns, 1, 23, columns % 8);
+        int64_t span = matrix_span(gemm.rows, gemm.columns, gemm.c_stride);
+        kernels->gemm(&gemm);
+        const float *whole = gemm.c;
+        gemm.c = blank_floats(span);
+        sl_gemm early = gemm;
+        early.tap_depth = 1 + random_below(22);
+        early.finish = (sl_finish){0};
+        if (columns % 3 == 0) {
+            early.c_stride = columns + 5;
+            early.c = blank_floats(matrix_span(gemm.rows, columns, early.c_stride));
+        }
+        kernels->gemm(&early);
+        gemm.partial = early.c;
+        gemm.partial_stride = early.c_stride;
+        gemm.a += early.tap_depth;
+        gemm.panels += early.tap_depth * width;
+        gemm.tap_depth -= early.tap_depth;
+        kernels->gemm(&gemm);
+        expect_same_bits(gemm.c, whole, span);
+    }
+}
+
 /* The panels have two rows more than are packed, which must be left alone. */
 static void check_pack(const sl_kernels *kernels, int64_t rows, int64_t columns, int64_t row_stride,
                        int64_t column_stride) {
@@ -219,6 +246,7 @@ const kernel_check matrix_checks[] = {
     KERNEL_CHECK(gemm_clamp_keeps_nan),
     KERNEL_CHECK(gemm_residual_may_be_the_result),
     KERNEL_CHECK(gemm_gives_the_same_bits_however_it_is_split),
+    KERNEL_CHECK(gemm_gives_the_same_bits_from_partial_sums),
     KERNEL_CHECK(pack_takes_any_strides_and_pads_with_zeros),
     KERNEL_CHECK(transpose_moves_any_bits),
     {0},

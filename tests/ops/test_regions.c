@@ -169,7 +169,7 @@ static float *pack(sl_job *job, size_t input, const float *data) {
     int64_t width = kernels->panel_width;
     int64_t depth = sl_tensor_span(&view, packing.batch_rank, last);
     sl_range columns = {0, view.dims[last]};
-    if (packing.output_axis >= 0) {
+    if (packing.output_axis >= 0 && sl_tensor_span(&view, 0, packing.batch_rank) == 1) {
         columns = (sl_range){job->region.start[packing.output_axis],
                              job->region.count[packing.output_axis]};
         assert_int_equal(columns.first % width, 0);
