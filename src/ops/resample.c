@@ -310,12 +310,21 @@ sl_status sl_resample_run(const sl_job *job) {
         all.count[state->pixel_axis] = 1;
     }
     int64_t origin = sl_region_offset(&job->region, y);
+    bool can_repeat = state->sampling.filter == SL_FILTER_NEAREST && table.y_step == table.pixel;
+    const char *previous = NULL; /* the last line made, if a line with its source may copy it */
+    int64_t previous_source = 0;
     sl_region line = {0};
     do {
         sources lines;
         find_sources(job, &table, line.start, &lines);
         char *to = (char *)job->outputs[0] + (origin + sl_region_offset(&line, y)) * size;
-        make_line(job, &table, &lines, to, size);
+        if (previous && !lines.outside && lines.offset == previous_source) {
+            memcpy(to, previous, (size_t)(table.results * table.pixel * size));
+        } else {
+            make_line(job, &table, &lines, to, size);
+        }
+        previous = can_repeat && !lines.outside ? to : NULL;
+        previous_source = lines.offset;
     } while (sl_next_index(line.start, all.count, y->rank));
     return SL_OK;
 }
