@@ -1,5 +1,6 @@
 """Builds the benchmark's networks in PyTorch and exports them to ONNX."""
 
+import itertools
 import sys
 import warnings
 from pathlib import Path
@@ -8,13 +9,14 @@ from typing import Any
 import onnx
 import torch
 
-from models import TEXT_MODELS, make_inputs
+from models import TEXT_MODELS, UNETS, make_inputs
 
 # The TorchScript exporter cannot translate scaled_dot_product_attention below this opset.
 FIRST_SDPA_OPSET = 14
 # At this TorchScript opset, convolutional networks keep their BatchNormalization nodes.
 UNFOLDED_OPSET = 14
-CONVOLUTIONAL_MODELS = ("resnet50", "mobilenetv2", "googlenet")
+CONVOLUTIONAL_MODELS = ("resnet50", "mobilenetv2", "googlenet", *UNETS)
+UNET_WIDTHS = (32, 64, 128, 256, 512)
 
 
 class TextEncoder(torch.nn.Module):
@@ -46,7 +48,44 @@ class ImageClassifier(torch.nn.Module):
         return logits
 
 
-def calibrate(model: Any, name: str) -> Any:
+def double_convolution(inputs: int, outputs: int) -> torch.nn.Module:
+    layers: list[torch.nn.Module] = []
+    for channels in (inputs, outputs):
+        convolution = torch.nn.Conv2d(channels, outputs, 3, padding=1, bias=False)
+        layers += [convolution, torch.nn.BatchNorm2d(outputs), torch.nn.ReLU()]
+    return torch.nn.Sequential(*layers)
+
+
+class UNet(torch.nn.Module):
+    """The classic U-Net, padded so that its output is as high and wide as its input."""
+
+    def __init__(self, bilinear: bool) -> None:
+        super().__init__()
+        self.stem = double_convolution(3, UNET_WIDTHS[0])
+        self.downs, self.enlargers, self.ups = (torch.nn.ModuleList() for _ in range(3))
+        for narrow, wide in itertools.pairwise(UNET_WIDTHS):
+            self.downs.append(double_convolution(narrow, wide))
+            self.enlargers.append(
+                torch.nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True)
+                if bilinear
+                else torch.nn.ConvTranspose2d(wide, narrow, 2, stride=2)
+            )
+            self.ups.append(double_convolution(narrow + (wide if bilinear else narrow), narrow))
+        self.head = torch.nn.Conv2d(UNET_WIDTHS[0], 2, 1)
+
+    def forward(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        x = self.stem(pixel_values)
+        skips = []
+        for down in self.downs:
+            skips.append(x)
+            x = down(torch.nn.functional.max_pool2d(x, 2))
+        for enlarger, up in zip(self.enlargers[::-1], self.ups[::-1], strict=True):
+            x = up(torch.cat([skips.pop(), enlarger(x)], dim=1))
+        logits: torch.Tensor = self.head(x)
+        return logits
+
+
+def calibrate(model: Any, name: str, batch: int = 16) -> Any:
     """Sets a random network's batch-norm parameters so that its input reaches its output.
 
     With the initial statistics the activations shrink at every layer, until the output is the
@@ -60,7 +99,7 @@ def calibrate(model: Any, name: str) -> Any:
             torch.nn.init.uniform_(module.weight, 0.75, 1.25)
             torch.nn.init.normal_(module.bias, 0.25, 0.1)
     with torch.no_grad():
-        model.train()(torch.from_numpy(make_inputs(name, batch=16, seed=1)["pixel_values"]))
+        model.train()(torch.from_numpy(make_inputs(name, batch, seed=1)["pixel_values"]))
     return model
 
 
@@ -90,6 +129,8 @@ def build(name: str, attention: str) -> torch.nn.Module:
         return ImageClassifier(build_mobilenet())
     if name == "googlenet":
         return ImageClassifier(build_googlenet())
+    if name in UNETS:
+        return ImageClassifier(calibrate(UNet(bilinear=name == "unet_bilinear"), name, batch=2))
 
     from transformers import AutoModel, AutoModelForImageClassification
 
@@ -114,7 +155,7 @@ def export(name: str, exporter: str, opset: int, path: Path) -> None:
         axes = {0: "batch", 1: "sequence"}
         outputs = {"last_hidden_state": axes, "pooler_output": {0: "batch"}}
     else:
-        axes = {0: "batch"}
+        axes = {0: "batch", 2: "height", 3: "width"} if name in UNETS else {0: "batch"}
         outputs = {"logits": axes}
 
     options: dict[str, Any]

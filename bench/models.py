@@ -16,7 +16,11 @@ from numpy.typing import NDArray
 Arrays = dict[str, NDArray[Any]]
 
 NAMES = ("minilm", "bert", "vit", "resnet50", "mobilenetv2", "googlenet")
-TEXT_MODELS = ("minilm", "bert")
+UNETS = ("unet", "unet_bilinear")
+# Made only when asked for by name: they are for measuring large activations and large weights.
+ON_REQUEST = (*UNETS, "large")
+ALL_NAMES = NAMES + ON_REQUEST
+TEXT_MODELS = ("minilm", "bert", "large")
 EXPORTERS = ("torchscript", "dynamo")
 IMAGE_SIZE = 224
 DEFAULT_LENGTH = 128
@@ -53,8 +57,8 @@ def default_folder() -> Path:
 
 
 def file_name(name: str, variant: Variant = DEFAULT_VARIANT) -> str:
-    """MiniLM is the hub's own file, so it has no variants."""
-    if name == "minilm" or variant == DEFAULT_VARIANT:
+    """MiniLM is the hub's own file and `large` is written directly, so they have no variants."""
+    if name in ("minilm", "large") or variant == DEFAULT_VARIANT:
         return f"{name}.onnx"
     return f"{name}.{variant.exporter}.{variant.opset}.onnx"
 
@@ -62,8 +66,8 @@ def file_name(name: str, variant: Variant = DEFAULT_VARIANT) -> str:
 def name_of(path: Path) -> str:
     """Returns the model that a file is named after; the inverse of `file_name`."""
     name = path.name.split(".")[0]
-    if name not in NAMES:
-        raise ValueError(f"{path}: the file name must start with one of {', '.join(NAMES)}")
+    if name not in ALL_NAMES:
+        raise ValueError(f"{path}: the file name must start with one of {', '.join(ALL_NAMES)}")
     return name
 
 
@@ -80,6 +84,10 @@ def ensure(name: str, folder: Path, variant: Variant = DEFAULT_VARIANT) -> Path:
             from huggingface_hub import hf_hub_download
 
             shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), staged)
+        elif name == "large":
+            import large
+
+            large.write(staged)
         else:
             from export import export  # imports torch, which takes seconds
 
@@ -103,12 +111,19 @@ def ensure_all(names: Sequence[str], folder: Path, variants: Sequence[Variant]) 
     return complete
 
 
-def make_inputs(name: str, batch: int = 1, length: int = DEFAULT_LENGTH, seed: int = 0) -> Arrays:
-    """Returns seeded inputs for a model. `length` applies to text models only."""
+def make_inputs(
+    name: str, batch: int = 1, length: int = DEFAULT_LENGTH, seed: int = 0, size: int = IMAGE_SIZE
+) -> Arrays:
+    """Returns seeded inputs for a model.
+
+    `length` is for text models. Only the U-Nets take another image `size`: any multiple of 16.
+    """
     random = np.random.default_rng(seed)
+    if name == "large":
+        return {"input_ids": _sentences(random, batch, length)["input_ids"]}
     if name in TEXT_MODELS:
         return _sentences(random, batch, length)
-    return {"pixel_values": _images(random, batch)}
+    return {"pixel_values": _images(random, batch, size)}
 
 
 def _sentences(random: np.random.Generator, batch: int, length: int) -> Arrays:
@@ -128,20 +143,21 @@ def _sentences(random: np.random.Generator, batch: int, length: int) -> Arrays:
     }
 
 
-def _images(random: np.random.Generator, batch: int) -> NDArray[np.float32]:
+def _images(random: np.random.Generator, batch: int, size: int) -> NDArray[np.float32]:
     """Noise with unit variance and, like a normalised photograph, detail at every scale."""
-    cells = (1, 4, 16, 56, IMAGE_SIZE)
-    images = np.zeros((batch, 3, IMAGE_SIZE, IMAGE_SIZE), np.float32)
+    cells = (1, 4, 16, 56, size)
+    images = np.zeros((batch, 3, size, size), np.float32)
     for cell in cells:
-        noise = random.standard_normal((batch, 3, IMAGE_SIZE // cell, IMAGE_SIZE // cell))
-        images += noise.repeat(cell, axis=2).repeat(cell, axis=3) / np.sqrt(len(cells))
+        place = np.arange(size) // cell
+        noise = random.standard_normal((batch, 3, place[-1] + 1, place[-1] + 1))
+        images += noise[:, :, place[:, None], place] / np.sqrt(len(cells))
     return images
 
 
 def model_name(text: str) -> str:
     """An argparse type; `choices` would refuse an empty list of positional arguments."""
-    if text not in NAMES:
-        raise argparse.ArgumentTypeError(f"no model {text!r}; choose from {', '.join(NAMES)}")
+    if text not in ALL_NAMES:
+        raise argparse.ArgumentTypeError(f"no model {text!r}; choose from {', '.join(ALL_NAMES)}")
     return text
 
 
@@ -158,7 +174,11 @@ def add_folder_option(parser: argparse.ArgumentParser) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description="Fetch or export the benchmark's models.")
     parser.add_argument(
-        "names", nargs="*", type=model_name, metavar="NAME", help=f"default: {' '.join(NAMES)}"
+        "names",
+        nargs="*",
+        type=model_name,
+        metavar="NAME",
+        help=f"default: {' '.join(NAMES)}; on request: {' '.join(ON_REQUEST)}",
     )
     parser.add_argument("--exporter", choices=EXPORTERS, default=DEFAULT_VARIANT.exporter)
     parser.add_argument("--opset", type=int, metavar="N", help="default: 17, or 18 for dynamo")
