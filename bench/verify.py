@@ -79,7 +79,8 @@ def main() -> int:
     options = parser.parse_args()
 
     exported = not options.export or models.ensure_all(models.NAMES, options.folder, models.MATRIX)
-    files = options.files or sorted(options.folder.glob("*.onnx"))
+    found = sorted(options.folder.glob("*.onnx"))
+    files = options.files or [f for f in found if f.name.split(".")[0] not in models.ON_REQUEST]
     if not files:
         parser.error(f"no models in {options.folder}; run bench/models.py or give --export")
 

@@ -31,7 +31,7 @@ typedef struct sl_runtime_options {
     bool direct_io; /* keep model and spill files out of the page cache; or SLUICE_DIRECT_IO=1 */
 
     /* For each device's queue. */
-    unsigned max_active;  /* runs in progress at once; default twice `threads`, or 1 with a limit */
+    unsigned max_active;  /* runs in progress at once; default twice `threads` */
     unsigned max_waiting; /* more are refused with SL_CODE_BUSY; default 1024 */
     double ageing;        /* seconds of waiting that are worth one step of priority; default 1 */
 } sl_runtime_options;
@@ -42,6 +42,12 @@ SL_API sl_status sl_runtime_create(const sl_runtime_options *options, sl_runtime
 /* Gives up the handle. The Runtime ends when its models, runs and buffers have been released too:
  * the last release waits for the work in flight and its callbacks, unless it is made in one. */
 SL_API void sl_runtime_release(sl_runtime *runtime);
+
+/* Changes the limit; 0 is none. A higher one holds at once. Any other waits for the runs in
+ * progress, while new ones wait for it, and returns when the memory above it is back with the
+ * system. It fails and changes nothing if the loaded models' graphs do not fit, or where
+ * sl_model_run would. */
+SL_API sl_status sl_runtime_set_memory(sl_runtime *runtime, size_t memory);
 
 /* Reports the end of a request. If the request was accepted this is called exactly once, otherwise
  * never. It runs on the Runtime's callback thread, one at a time and with no lock held, and may
@@ -61,12 +67,13 @@ SL_API sl_status sl_runtime_stop(sl_runtime *runtime, sl_stop_mode mode, sl_call
 
 typedef struct sl_stats {
     size_t size;
-    size_t memory_limit;     /* 0 when there is none */
-    size_t memory_used;      /* everything charged now, `reserved` included */
-    size_t memory_peak;      /* the most that was ever charged */
+    size_t memory_limit; /* 0 when there is none */
+    size_t memory_used;  /* everything charged now, `reserved` included */
+    size_t memory_peak;  /* the most that was charged; since the limit went below it, if it has */
     size_t memory_available; /* limit less used; SIZE_MAX when there is no limit */
     size_t weights_resident; /* bytes of weights kept packed in memory */
     uint64_t bytes_read;     /* from model files */
+    uint64_t bytes_spilled;  /* written to spill files */
     uint64_t runs;           /* that have ended, in any way */
     uint64_t plans;          /* made; a run whose shapes have a cached plan makes none */
     unsigned threads;

@@ -61,6 +61,15 @@ SL_API sl_status sl_value_create(sl_dtype dtype, int rank, const int64_t *dims, 
 SL_API sl_status sl_value_wrap(sl_dtype dtype, int rank, const int64_t *dims,
                                const int64_t *strides, void *data, sl_value **value);
 
+/* Gives a value's next `count` elements, in row-major order. */
+typedef void sl_value_filler(void *context, size_t count, void *elements);
+
+/* Makes a tensor in a private file in `folder`, or with NULL in a temporary folder on a disk. It
+ * takes no memory: `fill` is called on this thread for one small piece after another. */
+SL_API sl_status sl_value_create_in_file(sl_dtype dtype, int rank, const int64_t *dims,
+                                         const char *folder, sl_value_filler *fill, void *context,
+                                         sl_value **value);
+
 /* Reads a NumPy .npy file or an ONNX TensorProto (.pb), told apart by content. The result is
  * row-major, in this machine's byte order. */
 SL_API sl_status sl_value_read(const char *path, sl_value **value);

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <malloc.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,7 +17,7 @@
 #define HUGE_PAGE (2 * SL_MIB)
 
 size_t sl_os_page_bytes(void) {
-    return (size_t)sysconf(_SC_PAGESIZE);
+    return (size_t)getpagesize();
 }
 
 sl_status sl_os_map(size_t bytes, void **pages) {
@@ -42,6 +43,12 @@ void sl_os_unmap(void *pages, size_t bytes) {
     if (bytes) {
         (void)munmap(pages, bytes);
     }
+}
+
+void sl_os_trim_heap(void) {
+#ifdef __GLIBC__
+    (void)malloc_trim(0);
+#endif
 }
 
 unsigned sl_os_usable_cpus(void) {

@@ -10,6 +10,9 @@ size_t sl_os_page_bytes(void);
 sl_status sl_os_map(size_t bytes, void **pages);
 void sl_os_unmap(void *pages, size_t bytes);
 
+/* Has the C library give its own free pages back, where it keeps any. */
+void sl_os_trim_heap(void);
+
 /* CPUs that this process may use: its affinity mask, cut to its container's quota. */
 unsigned sl_os_usable_cpus(void);
 

@@ -8,7 +8,7 @@
 typedef enum exposure {
     PRIVATE,   /* no other process can reach the file */
     CLAIMED,   /* one thread is giving it a name */
-    REACHABLE, /* it has a name, and `stamp` is how it should be */
+    REACHABLE, /* it has a name, and `watched` is how it should be */
 } exposure;
 
 typedef struct filed {
@@ -17,8 +17,8 @@ typedef struct filed {
     sl_file file;     /* borrows them */
     sl_encoding encoding;
     bool usable;               /* the extent holds the elements as operators take them */
-    _Atomic exposure exposure; /* nothing else changes once the value is filled, but `stamp` */
-    sl_file_stamp stamp;
+    _Atomic exposure exposure; /* nothing else changes once the value is filled, but `watched` */
+    sl_file watched;
 } filed;
 
 static filed *filed_of(const sl_value *value) {
@@ -60,14 +60,7 @@ sl_status sl_value_verify(const sl_value *value) {
     if (!sl_value_is_filed(value) || atomic_load(&filed_of(value)->exposure) != REACHABLE) {
         return SL_OK;
     }
-    const filed *self = filed_of(value);
-    sl_file_stamp now;
-    SL_TRY(sl_status_within(sl_os_stamp(self->extent.descriptor, &now), "%s", self->extent.name));
-    if (!sl_stamps_equal(&now, &self->stamp)) {
-        return sl_fail(SL_CODE_IO, "%s: has changed since it was opened; open it again",
-                       self->extent.name);
-    }
-    return SL_OK;
+    return sl_file_verify(&filed_of(value)->watched);
 }
 
 sl_status sl_value_adopt_file(const sl_file *file, const sl_encoding *encoding, sl_value **value) {
@@ -84,7 +77,7 @@ sl_status sl_value_adopt_file(const sl_file *file, const sl_encoding *encoding, 
     made->file = *file;
     made->file.path = made->extent.name;
     made->usable = sl_encoding_is_plain(encoding);
-    made->stamp = file->stamp;
+    made->watched = made->file;
     atomic_init(&made->exposure, REACHABLE);
     *value = &made->value;
     return SL_OK;
@@ -99,8 +92,10 @@ static sl_status start_file(filed *self, sl_spill *spill, const char *folder) {
     SL_TRY(sl_extent_write(extent, 0, preamble.bytes, preamble.size));
     extent->offset = preamble.size;
     extent->bytes -= preamble.size;
-    self->file =
-        (sl_file){.path = extent->name, .descriptor = extent->descriptor, .stamp.size = file_bytes};
+    self->file = (sl_file){.path = extent->name,
+                           .descriptor = extent->descriptor,
+                           .stamp.size = file_bytes,
+                           .state.direct = -1};
     self->encoding.data_at = preamble.size;
     self->usable = true;
     return SL_OK;
@@ -127,10 +122,10 @@ bool sl_value_publish(const sl_value *value, const char *path) {
     if (!atomic_compare_exchange_strong(&self->exposure, &expected, CLAIMED)) {
         return false;
     }
-    int descriptor = self->extent.descriptor;
-    bool named = sl_os_give_name(descriptor, path);
+    bool named = sl_os_give_name(self->extent.descriptor, path);
+    self->watched = self->file;
     /* Without a stamp, the value is taken to have changed. */
-    sl_status_release(sl_os_stamp(descriptor, &self->stamp));
+    sl_status_release(sl_file_examine(&self->watched));
     atomic_store(&self->exposure, named ? REACHABLE : PRIVATE);
     return named;
 }

@@ -1,4 +1,4 @@
-/* The public calls that read a value from a file, copy from it, and write it to one. */
+/* The public calls that read a value from a file, make or write it in one, and copy from it. */
 #include "base/os_disk.h"
 #include "formats/filed.h"
 #include "formats/identify.h"
@@ -52,15 +52,21 @@ sl_status sl_value_open(const char *path, sl_value **value) {
 /* Runs of any value's elements, in rising order. */
 typedef struct source {
     const sl_value *value;
-    sl_decoder decoder; /* for a filed value */
+    sl_decoder decoder;    /* for a filed value */
+    sl_value_filler *fill; /* for one that is being made */
+    void *context;
 } source;
 
 static source source_of(const sl_value *value) {
-    return sl_value_is_filed(value) ? (source){value, sl_value_decoder(value)}
+    return sl_value_is_filed(value) ? (source){value, .decoder = sl_value_decoder(value)}
                                     : (source){.value = value};
 }
 
 static sl_status take_run(source *from, size_t first, size_t count, void *to) {
+    if (from->fill) {
+        from->fill(from->context, count, to);
+        return SL_OK;
+    }
     if (!sl_value_is_filed(from->value)) {
         sl_value_gather_run(from->value, (int64_t)first, (int64_t)count, to);
         return SL_OK;
@@ -86,19 +92,42 @@ sl_status sl_value_get(const sl_value *value, size_t first, size_t count, void *
 }
 
 /* Goes through a small buffer, so that no second copy is needed. */
-static sl_status write_in_pieces(const sl_value *value, sl_extent *to) {
+static sl_status write_in_pieces(source *from, sl_extent *to) {
     void *piece = NULL;
     SL_TRY(sl_allocate(sl_system_allocator(), PIECE_BYTES, (void *)&piece));
-    size_t size = sl_dtype_bytes(value->tensor.dtype);
-    source from = source_of(value);
+    size_t size = sl_dtype_bytes(from->value->tensor.dtype);
     sl_status status = SL_OK;
     for (uint64_t at = 0; !status && at < to->bytes; at += PIECE_BYTES) {
         size_t bytes = sl_size_min(to->bytes - at, PIECE_BYTES);
-        status = take_run(&from, at / size, bytes / size, piece);
+        status = take_run(from, at / size, bytes / size, piece);
         status = status ? status : sl_extent_write(to, at, piece, bytes);
     }
     sl_release(sl_system_allocator(), piece, PIECE_BYTES);
     return status;
+}
+
+sl_status sl_value_create_in_file(sl_dtype dtype, int rank, const int64_t *dims, const char *folder,
+                                  sl_value_filler *fill, void *context, sl_value **value) {
+    if (!value || !fill || (rank > 0 && !dims)) {
+        return sl_fail(SL_CODE_ARGUMENT, "a value in a file needs its dimensions, a function to "
+                                         "fill it and a place for the result");
+    }
+    sl_tensor tensor;
+    SL_TRY(sl_tensor_make(dtype, rank, dims, &tensor));
+    sl_spill spill;
+    SL_TRY(sl_spill_init(&spill, folder, false));
+    sl_value *made = NULL;
+    sl_status status = sl_value_create_filed(&spill, NULL, &tensor, &made);
+    sl_spill_destroy(&spill);
+    SL_TRY(status);
+    status =
+        write_in_pieces(&(source){made, .fill = fill, .context = context}, sl_value_extent(made));
+    if (status) {
+        sl_value_release(made);
+        return status;
+    }
+    *value = made;
+    return SL_OK;
 }
 
 static sl_status fill_draft(const sl_file_draft *draft, const sl_npy_preamble *preamble,
@@ -109,9 +138,10 @@ static sl_status fill_draft(const sl_file_draft *draft, const sl_npy_preamble *p
                           .name = (char *)draft->path}; /* only lent: this is never closed */
     SL_TRY(sl_os_reserve(draft->descriptor, elements.offset + elements.bytes));
     SL_TRY(sl_os_write_at(draft->descriptor, 0, preamble->bytes, preamble->size));
+    source from = source_of(value);
     return value->data && sl_value_is_dense(value)
                ? sl_extent_write(&elements, 0, value->data, elements.bytes)
-               : write_in_pieces(value, &elements);
+               : write_in_pieces(&from, &elements);
 }
 
 static sl_status write_npy(const sl_value *value, const char *path) {

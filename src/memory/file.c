@@ -58,7 +58,7 @@ static uint64_t standing_of(const sl_file *file, const sl_file_stamp *stamp) {
     return digest(digest(0, facts, sizeof facts), path, length);
 }
 
-static sl_status examine(sl_file *file) {
+sl_status sl_file_examine(sl_file *file) {
     SL_TRY(sl_os_stamp(file->descriptor, &file->stamp));
     atomic_init(&file->state.touched_ns, file->stamp.touched_ns);
     atomic_init(&file->state.standing, standing_of(file, &file->stamp));
@@ -68,7 +68,7 @@ static sl_status examine(sl_file *file) {
 sl_status sl_file_open(sl_file *file, const char *path, atomic_uint_least64_t *bytes_read) {
     sl_file opened = {.path = path, .bytes_read = bytes_read, .state.direct = -1};
     SL_TRY(sl_status_within(sl_os_open(path, &opened.descriptor), "%s", path));
-    sl_status status = examine(&opened);
+    sl_status status = sl_file_examine(&opened);
     if (status) {
         sl_file_close(&opened);
         return sl_status_within(status, "%s", path);

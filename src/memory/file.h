@@ -34,6 +34,9 @@ sl_status sl_file_open(sl_file *file, const char *path, atomic_uint_least64_t *b
 void sl_file_wrap(sl_file *file, const char *name, const void *bytes, size_t byte_count);
 void sl_file_close(sl_file *file);
 
+/* Takes the file as it is now for what sl_file_verify compares with. */
+sl_status sl_file_examine(sl_file *file);
+
 /* Fails if the range is not inside the file. */
 sl_status sl_file_read(const sl_file *file, uint64_t offset, void *to, size_t bytes);
 

@@ -1,5 +1,5 @@
-/* Large blocks are pages that we map ourselves, so that what is freed leaves the process. Small
- * ones come from the C library. */
+/* Blocks of a page or more are pages that we map ourselves, so that what the ledger refunds has
+ * left the process. The C library would keep them, in a pool for each thread. */
 #include "memory/heap.h"
 
 #include <string.h>
@@ -7,11 +7,15 @@
 #include "base/os_machine.h"
 #include "base/poison.h"
 
-/* An arena's chunks are no larger, so planning a new shape reuses memory without a system call. */
-#define LARGEST_SMALL_BLOCK (64 * SL_KIB)
+/* Enough that planning a new shape of a large model takes no system call. */
+#define MOST_CHUNK_BYTES (8 * SL_MIB)
 
 static bool is_mapped(size_t bytes) {
-    return bytes > LARGEST_SMALL_BLOCK;
+    return bytes >= sl_os_page_bytes();
+}
+
+static bool is_large(size_t bytes) {
+    return bytes > SL_HEAP_CHUNK_PAGES * sl_os_page_bytes();
 }
 
 size_t sl_heap_cost(size_t bytes) {
@@ -25,71 +29,64 @@ size_t sl_heap_cost(size_t bytes) {
 
 /* With no limit, four sizes to each doubling let runs of similar shapes reuse one block. */
 static size_t working_cost(const sl_heap *heap, size_t bytes) {
-    if (heap->limited || !is_mapped(bytes) || bytes > SIZE_MAX / 4) {
+    if (!is_large(bytes) || heap->limited || bytes > SIZE_MAX / 4) {
         return sl_heap_cost(bytes);
     }
     return sl_heap_cost(sl_round_up(bytes, (size_t)1 << (61 - __builtin_clzll(bytes))));
 }
 
-static sl_status charge(sl_heap *heap, size_t cost) {
-    while (!sl_ledger_try_charge(&heap->ledger, cost)) {
-        sl_balance balance = sl_ledger_balance(&heap->ledger);
-        size_t shortfall = cost - sl_size_min(cost, balance.limit - balance.used);
-        bool hopeless = cost > balance.limit;
-        if (hopeless ||
-            !(sl_heap_trim(heap) || (heap->reclaim && heap->reclaim(heap, shortfall)))) {
-            return sl_ledger_charge(&heap->ledger, cost);
+static void unmap(void *pages, size_t cost) {
+    sl_unpoison(pages, cost);
+    sl_os_unmap(pages, cost);
+}
+
+static void discard(sl_heap *heap, void *pages, size_t cost) {
+    unmap(pages, cost);
+    sl_ledger_refund(&heap->ledger, cost);
+}
+
+static void **chunks_of(sl_heap *heap, size_t cost) {
+    return &heap->chunks[cost / sl_os_page_bytes() - 1];
+}
+
+static void *take_chunk(sl_heap *heap, size_t cost) {
+    sl_lock(&heap->lock);
+    void **list = chunks_of(heap, cost);
+    void *pages = *list;
+    if (pages) {
+        sl_unpoison(pages, sizeof pages);
+        *list = *(void **)pages;
+        heap->chunk_bytes -= cost;
+    }
+    sl_unlock(&heap->lock);
+    return pages;
+}
+
+static void keep_chunk(sl_heap *heap, void *pages, size_t cost) {
+    sl_lock(&heap->lock);
+    bool kept = heap->chunk_bytes + cost <= MOST_CHUNK_BYTES;
+    if (kept) {
+        void **list = chunks_of(heap, cost);
+        *(void **)pages = *list;
+        sl_poison(pages, cost);
+        *list = pages;
+        heap->chunk_bytes += cost;
+    }
+    sl_unlock(&heap->lock);
+    if (!kept) {
+        discard(heap, pages, cost);
+    }
+}
+
+static bool trim_chunks(sl_heap *heap) {
+    bool trimmed = false;
+    for (size_t pages = 1; pages <= SL_HEAP_CHUNK_PAGES; pages++) {
+        size_t cost = pages * sl_os_page_bytes();
+        for (void *chunk; (chunk = take_chunk(heap, cost)); trimmed = true) {
+            discard(heap, chunk, cost);
         }
     }
-    return SL_OK;
-}
-
-/* Gets the memory for a block that has been charged, and refunds it on failure. */
-static sl_status obtain(sl_heap *heap, size_t bytes, size_t cost, void **block) {
-    sl_status status = is_mapped(bytes) ? sl_os_map(cost, block)
-                                        : sl_allocate(sl_system_allocator(), bytes, block);
-    if (status) {
-        sl_ledger_refund(&heap->ledger, cost);
-        return status;
-    }
-    if (is_mapped(bytes)) {
-        sl_poison((char *)*block + bytes, cost - bytes);
-    }
-    return SL_OK;
-}
-
-void sl_heap_free_uncharged(void *block, size_t bytes) {
-    if (is_mapped(bytes)) {
-        sl_unpoison(block, sl_heap_cost(bytes));
-        sl_os_unmap(block, sl_heap_cost(bytes));
-    } else {
-        sl_release(sl_system_allocator(), block, bytes);
-    }
-}
-
-static void discard(sl_heap *heap, void *block, size_t bytes) {
-    sl_heap_free_uncharged(block, bytes);
-    sl_ledger_refund(&heap->ledger, sl_heap_cost(bytes));
-}
-
-static sl_status lasting_allocate(sl_allocator *allocator, size_t bytes, void **block) {
-    sl_heap *heap = SL_CONTAINER_OF(allocator, sl_heap, lasting);
-    SL_TRY(charge(heap, sl_heap_cost(bytes)));
-    return obtain(heap, bytes, sl_heap_cost(bytes), block);
-}
-
-static void lasting_release(sl_allocator *allocator, void *block, size_t bytes) {
-    discard(SL_CONTAINER_OF(allocator, sl_heap, lasting), block, bytes);
-}
-
-void *sl_heap_allocate_if_room(sl_heap *heap, size_t bytes) {
-    void *block = NULL;
-    size_t used = sl_ledger_balance(&heap->ledger).used;
-    bool within_aim = sl_heap_cost(bytes) <= heap->aim - sl_size_min(used, heap->aim);
-    if (within_aim && sl_ledger_try_charge(&heap->ledger, sl_heap_cost(bytes))) {
-        sl_status_release(obtain(heap, bytes, sl_heap_cost(bytes), &block));
-    }
-    return block;
+    return trimmed;
 }
 
 static struct sl_spare remove_spare(sl_heap *heap, size_t index) {
@@ -111,16 +108,158 @@ static void *take_spare(sl_heap *heap, size_t cost) {
     return pages;
 }
 
+static void keep_spare(sl_heap *heap, void *pages, size_t cost) {
+    sl_poison(pages, cost);
+    sl_lock(&heap->lock);
+    struct sl_spare oldest =
+        heap->spare_count == SL_HEAP_SPARES ? remove_spare(heap, 0) : (struct sl_spare){0};
+    heap->spares[heap->spare_count++] = (struct sl_spare){pages, cost};
+    sl_unlock(&heap->lock);
+    if (oldest.pages) {
+        discard(heap, oldest.pages, oldest.bytes);
+    }
+}
+
+static bool trim_spares(sl_heap *heap) {
+    struct sl_spare spares[SL_HEAP_SPARES];
+    sl_lock(&heap->lock);
+    size_t count = heap->spare_count;
+    memcpy(spares, heap->spares, sizeof spares);
+    heap->spare_count = 0;
+    sl_unlock(&heap->lock);
+    for (size_t i = 0; i < count; i++) {
+        discard(heap, spares[i].pages, spares[i].bytes);
+    }
+    return count > 0;
+}
+
+bool sl_heap_trim(sl_heap *heap) {
+    bool trimmed = trim_chunks(heap);
+    return trim_spares(heap) || trimmed;
+}
+
+/* How far `cost` more bytes would take the ledger past `ceiling`. */
+static size_t excess(sl_heap *heap, size_t cost, size_t ceiling) {
+    size_t total = sl_ledger_balance(&heap->ledger).used + cost;
+    return total - sl_size_min(total, ceiling);
+}
+
+/* Frees some of what can be done without, the least useful first. Says if there was any. */
+static bool give_way(sl_heap *heap, size_t bytes) {
+    return trim_chunks(heap) || trim_spares(heap) || (heap->reclaim && heap->reclaim(heap, bytes));
+}
+
+static sl_status charge(sl_heap *heap, size_t cost) {
+    size_t aim = heap->aim;
+    bool hopeless = cost > aim && (heap->limited || cost > SIZE_MAX / 2);
+    while (!sl_ledger_try_charge(&heap->ledger, cost, aim)) {
+        size_t shortfall = hopeless ? 0 : excess(heap, cost, aim);
+        if (hopeless || (shortfall > 0 && !give_way(heap, shortfall))) {
+            return sl_ledger_charge(&heap->ledger, cost);
+        }
+        aim = heap->aim;
+    }
+    return SL_OK;
+}
+
+/* Gets the memory for a block that has been charged, and refunds it on failure. */
+static sl_status obtain(sl_heap *heap, size_t bytes, size_t cost, void **block) {
+    sl_status status = is_mapped(bytes) ? sl_os_map(cost, block)
+                                        : sl_allocate(sl_system_allocator(), bytes, block);
+    if (status) {
+        sl_ledger_refund(&heap->ledger, cost);
+        return status;
+    }
+    if (is_mapped(bytes)) {
+        sl_poison((char *)*block + bytes, cost - bytes);
+    }
+    return SL_OK;
+}
+
+static sl_status allocate(sl_heap *heap, size_t bytes, size_t cost, bool takes_spare,
+                          void **block) {
+    *block = NULL;
+    if (is_large(bytes) ? takes_spare : is_mapped(bytes)) {
+        *block = is_large(bytes) ? take_spare(heap, cost) : take_chunk(heap, cost);
+    }
+    if (*block) {
+        sl_unpoison(*block, bytes);
+        return SL_OK;
+    }
+    SL_TRY(charge(heap, cost));
+    return obtain(heap, bytes, cost, block);
+}
+
+static void free_block(void *block, size_t bytes) {
+    if (is_mapped(bytes)) {
+        unmap(block, sl_heap_cost(bytes));
+    } else {
+        sl_release(sl_system_allocator(), block, bytes);
+    }
+}
+
+void sl_heap_discard(sl_heap *heap, void *block, size_t bytes) {
+    if (block) {
+        free_block(block, bytes);
+        sl_ledger_refund(&heap->ledger, sl_heap_cost(bytes));
+    }
+}
+
+static void release(sl_heap *heap, void *block, size_t bytes) {
+    if (is_mapped(bytes) && !is_large(bytes)) {
+        keep_chunk(heap, block, sl_heap_cost(bytes));
+    } else {
+        sl_heap_discard(heap, block, bytes);
+    }
+}
+
+static sl_status lasting_allocate(sl_allocator *allocator, size_t bytes, void **block) {
+    sl_heap *heap = SL_CONTAINER_OF(allocator, sl_heap, lasting);
+    SL_TRY(allocate(heap, bytes, sl_heap_cost(bytes), false, block));
+    atomic_fetch_add_explicit(&heap->lasting_bytes, sl_heap_cost(bytes), memory_order_relaxed);
+    return SL_OK;
+}
+
+void sl_heap_free_uncharged(sl_heap *heap, void *block, size_t bytes) {
+    free_block(block, bytes);
+    atomic_fetch_sub_explicit(&heap->lasting_bytes, sl_heap_cost(bytes), memory_order_relaxed);
+}
+
+static void lasting_release(sl_allocator *allocator, void *block, size_t bytes) {
+    sl_heap *heap = SL_CONTAINER_OF(allocator, sl_heap, lasting);
+    sl_heap_free_uncharged(heap, block, bytes);
+    sl_ledger_refund(&heap->ledger, sl_heap_cost(bytes));
+}
+
+static sl_status cached_allocate(sl_allocator *allocator, size_t bytes, void **block) {
+    return allocate(SL_CONTAINER_OF(allocator, sl_heap, cached), bytes, sl_heap_cost(bytes), false,
+                    block);
+}
+
+static void cached_release(sl_allocator *allocator, void *block, size_t bytes) {
+    release(SL_CONTAINER_OF(allocator, sl_heap, cached), block, bytes);
+}
+
+void *sl_heap_allocate_if_room(sl_heap *heap, size_t bytes) {
+    void *block = NULL;
+    size_t cost = sl_heap_cost(bytes);
+    sl_lock(&heap->lock);
+    size_t in_chunks = heap->chunk_bytes; /* left over from planning, and worth less */
+    sl_unlock(&heap->lock);
+    size_t shortfall = excess(heap, cost, heap->aim);
+    if (shortfall > 0 && shortfall <= in_chunks) {
+        trim_chunks(heap);
+    }
+    if (sl_ledger_try_charge(&heap->ledger, cost, heap->aim)) {
+        sl_status_release(obtain(heap, bytes, cost, &block));
+    }
+    return block;
+}
+
 static sl_status working_allocate(sl_allocator *allocator, size_t bytes, void **block) {
     sl_heap *heap = SL_CONTAINER_OF(allocator, sl_heap, working);
     size_t cost = working_cost(heap, bytes);
-    *block = is_mapped(bytes) ? take_spare(heap, cost) : NULL;
-    if (*block) {
-        sl_unpoison(*block, bytes);
-    } else {
-        SL_TRY(charge(heap, cost));
-        SL_TRY(obtain(heap, bytes, cost, block));
-    }
+    SL_TRY(allocate(heap, bytes, cost, true, block));
     atomic_fetch_add_explicit(&heap->working_bytes, cost, memory_order_relaxed);
     return SL_OK;
 }
@@ -129,28 +268,30 @@ static void working_release(sl_allocator *allocator, void *block, size_t bytes) 
     sl_heap *heap = SL_CONTAINER_OF(allocator, sl_heap, working);
     size_t cost = working_cost(heap, bytes);
     atomic_fetch_sub_explicit(&heap->working_bytes, cost, memory_order_relaxed);
-    if (!is_mapped(bytes)) {
-        discard(heap, block, bytes);
-        return;
-    }
-    sl_poison(block, cost);
-    sl_lock(&heap->lock);
-    struct sl_spare oldest =
-        heap->spare_count == SL_HEAP_SPARES ? remove_spare(heap, 0) : (struct sl_spare){0};
-    heap->spares[heap->spare_count++] = (struct sl_spare){block, cost};
-    sl_unlock(&heap->lock);
-    if (oldest.pages) {
-        discard(heap, oldest.pages, oldest.bytes);
+    if (is_large(bytes)) {
+        keep_spare(heap, block, cost);
+    } else {
+        release(heap, block, bytes);
     }
 }
 
 void sl_heap_init(sl_heap *heap, size_t limit) {
     *heap = (sl_heap){.lasting = {lasting_allocate, lasting_release},
+                      .cached = {cached_allocate, cached_release},
                       .working = {working_allocate, working_release},
                       .limited = limit != SIZE_MAX,
                       .aim = limit};
     sl_ledger_init(&heap->ledger, limit);
     sl_mutex_init(&heap->lock);
+}
+
+sl_status sl_heap_set_limit(sl_heap *heap, size_t limit) {
+    for (size_t over; (over = excess(heap, 0, limit)) > 0 && give_way(heap, over);) {
+    }
+    SL_TRY(sl_ledger_set_limit(&heap->ledger, limit));
+    heap->aim = limit;
+    heap->limited = limit != SIZE_MAX;
+    return SL_OK;
 }
 
 sl_status sl_heap_charge(sl_heap *heap, size_t bytes) {
@@ -164,27 +305,15 @@ void sl_heap_refund(sl_heap *heap, size_t bytes) {
     sl_ledger_refund(&heap->ledger, bytes);
 }
 
-size_t sl_heap_spare_bytes(sl_heap *heap) {
-    size_t bytes = 0;
-    sl_lock(&heap->lock);
-    for (size_t i = 0; i < heap->spare_count; i++) {
-        bytes += heap->spares[i].bytes;
-    }
-    sl_unlock(&heap->lock);
-    return bytes;
+sl_status sl_heap_reserve(sl_heap *heap, size_t bytes) {
+    SL_TRY(charge(heap, bytes));
+    atomic_fetch_add_explicit(&heap->lasting_bytes, bytes, memory_order_relaxed);
+    return SL_OK;
 }
 
-bool sl_heap_trim(sl_heap *heap) {
-    struct sl_spare spares[SL_HEAP_SPARES];
-    sl_lock(&heap->lock);
-    size_t count = heap->spare_count;
-    memcpy(spares, heap->spares, sizeof spares);
-    heap->spare_count = 0;
-    sl_unlock(&heap->lock);
-    for (size_t i = 0; i < count; i++) {
-        discard(heap, spares[i].pages, spares[i].bytes);
-    }
-    return count > 0;
+void sl_heap_unreserve(sl_heap *heap, size_t bytes) {
+    atomic_fetch_sub_explicit(&heap->lasting_bytes, bytes, memory_order_relaxed);
+    sl_ledger_refund(&heap->ledger, bytes);
 }
 
 void sl_heap_before_fork(sl_heap *heap) {

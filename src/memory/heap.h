@@ -6,50 +6,62 @@
 #include "memory/ledger.h"
 
 enum {
-    SL_HEAP_SPARES = 8
+    SL_HEAP_SPARES = 8,
+    SL_HEAP_CHUNK_PAGES = 16
 };
 
 typedef struct sl_heap {
-    sl_allocator lasting; /* graphs, plans and tables: freed pages go back to the system */
-    sl_allocator
-        working; /* a run's memory: freed pages are kept, since touching new ones is slow */
+    sl_allocator lasting; /* graphs and tables: what nobody can be made to give up */
+    sl_allocator cached;  /* plans and resident weights: what `reclaim` can take back when idle */
+    sl_allocator working; /* a run's own. Freed pages are kept, since touching new ones is slow */
     sl_ledger ledger;
-    bool limited;
-    size_t aim; /* what is only worth having stays under this; what is needed may pass it */
 
-    /* Asked to free `bytes` when the ledger is full, with no lock held. Says if it freed any. */
+    atomic_bool limited; /* changes only while no large working block is out */
+    atomic_size_t aim;   /* at most the limit. Only what is needed may pass it */
+
+    /* Asked to free `bytes` when there is no room, with no lock held. Says if it freed any. */
     bool (*reclaim)(struct sl_heap *heap, size_t bytes);
 
-    atomic_size_t working_bytes; /* charged for runs in flight, which a forked child forgets */
+    atomic_size_t lasting_bytes;
+    atomic_size_t working_bytes; /* a forked child forgets these */
 
-    sl_mutex lock; /* guards the spares, which stay charged; oldest first */
+    /* Freed pages, which stay charged until they are reused or trimmed. */
+    sl_mutex lock;
     struct sl_spare {
         void *pages;
         size_t bytes;
-    } spares[SL_HEAP_SPARES];
+    } spares[SL_HEAP_SPARES]; /* large working blocks, oldest first */
     size_t spare_count;
+    void *chunks[SL_HEAP_CHUNK_PAGES]; /* small blocks of any kind: a list for each size */
+    size_t chunk_bytes;
 } sl_heap;
 
 /* `limit` is SIZE_MAX for none. */
 void sl_heap_init(sl_heap *heap, size_t limit);
 
+/* Gives back what lies above the new limit, or fails and changes nothing if that cannot be done. */
+sl_status sl_heap_set_limit(sl_heap *heap, size_t limit);
+
 /* What a block of this size is charged under a limit. */
 size_t sl_heap_cost(size_t bytes);
 
-/* A lasting block that is only worth having if there is room to spare: it reclaims nothing, and
- * gives NULL otherwise. */
+/* A cached block that is only worth having if there is room to spare: it reclaims nothing, and
+ * gives NULL otherwise. The second frees it, and keeps none of its pages. */
 void *sl_heap_allocate_if_room(sl_heap *heap, size_t bytes);
+void sl_heap_discard(sl_heap *heap, void *block, size_t bytes);
 
 /* Charges a run for memory that it gets elsewhere, such as outputs that the caller will own. */
 sl_status sl_heap_charge(sl_heap *heap, size_t bytes);
 void sl_heap_refund(sl_heap *heap, size_t bytes);
 
+/* The same for lasting memory, such as stacks. */
+sl_status sl_heap_reserve(sl_heap *heap, size_t bytes);
+void sl_heap_unreserve(sl_heap *heap, size_t bytes);
+
 /* Frees a lasting block that is already on its way out of the ledger. */
-void sl_heap_free_uncharged(void *block, size_t bytes);
+void sl_heap_free_uncharged(sl_heap *heap, void *block, size_t bytes);
 
-size_t sl_heap_spare_bytes(sl_heap *heap);
-
-/* Gives the spare pages back to the system. Says if there were any. */
+/* Gives the freed pages back to the system. Says if there were any. */
 bool sl_heap_trim(sl_heap *heap);
 
 void sl_heap_before_fork(sl_heap *heap);

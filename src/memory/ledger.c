@@ -18,10 +18,28 @@ sl_balance sl_ledger_balance(sl_ledger *ledger) {
     return balance;
 }
 
-static bool charge_if_room(sl_ledger *ledger, size_t bytes) {
+sl_status sl_ledger_set_limit(sl_ledger *ledger, size_t limit) {
+    sl_balance *balance = &ledger->balance;
+    sl_lock(&ledger->lock);
+    while (balance->used > limit && balance->used - balance->releasing <= limit) {
+        sl_wait(&ledger->released, &ledger->lock, SL_NEVER);
+    }
+    size_t used = balance->used;
+    if (used <= limit) {
+        balance->limit = limit;
+        balance->peak = balance->peak > limit ? used : balance->peak;
+        sl_wake_all(&ledger->released);
+    }
+    sl_unlock(&ledger->lock);
+    return used <= limit ? SL_OK
+                         : sl_fail_budget(used, "%s cannot be given back", sl_size_text(used).text);
+}
+
+static bool charge_if_room(sl_ledger *ledger, size_t bytes, size_t ceiling) {
     SL_ASSERT_HELD(&ledger->lock);
     sl_balance *balance = &ledger->balance;
-    if (bytes > balance->limit - balance->used) {
+    ceiling = sl_size_min(ceiling, balance->limit);
+    if (balance->used > ceiling || bytes > ceiling - balance->used) {
         return false;
     }
     balance->used += bytes;
@@ -29,9 +47,9 @@ static bool charge_if_room(sl_ledger *ledger, size_t bytes) {
     return true;
 }
 
-bool sl_ledger_try_charge(sl_ledger *ledger, size_t bytes) {
+bool sl_ledger_try_charge(sl_ledger *ledger, size_t bytes, size_t ceiling) {
     sl_lock(&ledger->lock);
-    bool charged = charge_if_room(ledger, bytes);
+    bool charged = charge_if_room(ledger, bytes, ceiling);
     sl_unlock(&ledger->lock);
     return charged;
 }
@@ -40,7 +58,7 @@ sl_status sl_ledger_charge(sl_ledger *ledger, size_t bytes) {
     const sl_balance *balance = &ledger->balance;
     sl_status status = SL_OK;
     sl_lock(&ledger->lock);
-    while (!status && !charge_if_room(ledger, bytes)) {
+    while (!status && !charge_if_room(ledger, bytes, SIZE_MAX)) {
         size_t lasting = balance->used - (never_waits ? 0 : balance->releasing);
         if (bytes <= balance->limit - lasting) {
             sl_wait(&ledger->released, &ledger->lock, SL_NEVER);

@@ -5,9 +5,9 @@
 #include "base/os_thread.h"
 
 typedef struct sl_balance {
-    size_t limit; /* SIZE_MAX for none */
-    size_t used;  /* never above the limit */
-    size_t peak;
+    size_t limit;     /* SIZE_MAX for none */
+    size_t used;      /* never above the limit */
+    size_t peak;      /* likewise: it starts again when the limit goes below it */
     size_t releasing; /* the part of `used` that is only waiting for a stream */
 } sl_balance;
 
@@ -20,8 +20,11 @@ typedef struct sl_ledger {
 void sl_ledger_init(sl_ledger *ledger, size_t limit);
 sl_balance sl_ledger_balance(sl_ledger *ledger);
 
-/* Charges `bytes` if they fit now. */
-bool sl_ledger_try_charge(sl_ledger *ledger, size_t bytes);
+/* Fails if more than `limit` is in use, once pending releases have ended. */
+sl_status sl_ledger_set_limit(sl_ledger *ledger, size_t limit);
+
+/* Charges `bytes` if they fit now, both under the limit and under `ceiling`. */
+bool sl_ledger_try_charge(sl_ledger *ledger, size_t bytes, size_t ceiling);
 
 /* Charges `bytes`, waiting for pending releases if those would make room. */
 sl_status sl_ledger_charge(sl_ledger *ledger, size_t bytes);

@@ -27,7 +27,7 @@ void sl_storage_publish(sl_storage *storage, size_t restored) {
 size_t sl_storage_evict(sl_storage *storage, sl_heap *heap) {
     size_t freed = storage->home ? storage->bytes : 0;
     atomic_store_explicit(&storage->resident, 0, memory_order_relaxed);
-    sl_release(&heap->lasting, storage->home, storage->bytes);
+    sl_heap_discard(heap, storage->home, storage->bytes);
     storage->home = NULL;
     return freed;
 }

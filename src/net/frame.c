@@ -6,24 +6,25 @@
 
 /* Offsets in the block. The arena leads, so that it lies on huge pages. */
 typedef struct layout {
-    size_t chains, scratch, bases, addresses, total;
+    size_t chains, scratch, bases, addresses, cursors, total;
 } layout;
 
 static size_t base_count(const sl_plan *plan) {
     return SL_BASE_PORTS + plan->import_count + plan->export_count;
 }
 
-static layout lay_out(const sl_plan *plan, unsigned threads) {
+static layout lay_out(const sl_plan *plan, unsigned seats) {
     layout at = {.chains = plan->arena_bytes[0]};
     at.scratch = at.chains + plan->chain_count * SL_CHAIN_STATE_BYTES;
-    at.bases = at.scratch + threads * plan->scratch_bytes;
+    at.bases = at.scratch + seats * plan->scratch_bytes;
     at.addresses = at.bases + base_count(plan) * sizeof(void *);
-    at.total = at.addresses + plan->operand_count * sizeof(void *);
+    at.cursors = at.addresses + plan->operand_count * sizeof(void *);
+    at.total = at.cursors + plan->member_count * sizeof(sl_cursor);
     return at;
 }
 
-size_t sl_frame_minimum(const sl_plan *plan, unsigned threads) {
-    return sl_heap_cost(lay_out(plan, threads).total) + sl_feed_minimum(plan);
+size_t sl_frame_minimum(const sl_plan *plan, unsigned seats) {
+    return sl_heap_cost(lay_out(plan, seats).total) + sl_feed_minimum(plan);
 }
 
 /* In a forked child, a lost device has no thread to take its chains, even in order to skip them. */
@@ -38,7 +39,7 @@ static sl_status check_devices(const sl_frame *frame) {
 static sl_status take_memory(sl_frame *frame, size_t spare) {
     const sl_plan *plan = frame->plan;
     sl_heap *heap = frame->setting->heap;
-    layout at = lay_out(plan, frame->pool->threads);
+    layout at = lay_out(plan, frame->seats);
     SL_TRY(sl_allocate(&heap->working, at.total, &frame->block));
     char *block = frame->block;
     frame->block_bytes = at.total;
@@ -46,6 +47,7 @@ static sl_status take_memory(sl_frame *frame, size_t spare) {
     frame->scratch = block + at.scratch;
     frame->bases = (void **)(block + at.bases);
     frame->addresses = (void **)(block + at.addresses);
+    frame->cursors = (sl_cursor *)(block + at.cursors);
     memset((void *)frame->bases, 0, SL_BASE_PORTS * sizeof(void *));
     frame->bases[SL_BASE_ARENAS] = block;
 
@@ -55,12 +57,18 @@ static sl_status take_memory(sl_frame *frame, size_t spare) {
                                      &frame->bases[SL_BASE_ARENAS + device]));
         }
     }
+    if (plan->arena_bytes[SL_SPILL_FILE]) {
+        SL_TRY(sl_spill_create(frame->setting->spill, NULL, plan->arena_bytes[SL_SPILL_FILE],
+                               &frame->spill_file));
+        frame->bases[SL_BASE_ARENAS + SL_SPILL_FILE] = &frame->spill_file;
+    }
     return sl_feed_open(frame, spare);
 }
 
 sl_status sl_frame_create(sl_frame *frame, const sl_setting *setting, const sl_plan *plan,
-                          size_t spare) {
-    *frame = (sl_frame){.setting = setting, .plan = plan, .pool = setting->places[0]->device.pool};
+                          unsigned seats, size_t spare) {
+    *frame = (sl_frame){
+        .setting = setting, .plan = plan, .pool = setting->places[0]->device.pool, .seats = seats};
     SL_TRY(check_devices(frame));
     sl_status status = take_memory(frame, spare);
     if (status) {
@@ -70,10 +78,8 @@ sl_status sl_frame_create(sl_frame *frame, const sl_setting *setting, const sl_p
 }
 
 void sl_frame_bind(sl_frame *frame) {
-    const sl_operand *operands = frame->plan->operands;
     for (size_t i = 0; i < frame->plan->operand_count; i++) {
-        intptr_t address = (intptr_t)frame->bases[operands[i].base] + operands[i].offset;
-        frame->addresses[i] = (void *)address; // NOLINT(performance-no-int-to-ptr)
+        frame->addresses[i] = sl_frame_address(frame, i);
     }
 }
 
@@ -86,13 +92,19 @@ void sl_frame_destroy(sl_frame *frame) {
         }
     }
     sl_feed_close(frame);
+    sl_extent_close(&frame->spill_file);
     sl_release(working, frame->block, frame->block_bytes);
     frame->block = NULL;
 }
 
 void sl_frame_loop(const sl_frame *frame, unsigned seat, size_t count, sl_tile_function *function,
                    void *context) {
-    sl_pool_loop(frame->pool, seat, frame->setting->owner, count, function, context);
+    const void *owner = frame->setting->owner;
+    if (frame->seats < frame->pool->threads) {
+        sl_pool_loop_narrow(frame->pool, frame->seats, owner, count, function, context);
+    } else {
+        sl_pool_loop(frame->pool, seat, owner, count, function, context);
+    }
 }
 
 static const char *type_of(const sl_step *step) {
@@ -105,14 +117,14 @@ static const char *type_of(const sl_step *step) {
 }
 
 void sl_frame_observe(const sl_frame *frame, const sl_chain *chain, const sl_step *step,
-                      unsigned stream, sl_moment moment) {
+                      double share, unsigned stream, sl_moment moment) {
     const sl_setting *setting = frame->setting;
     sl_observed observed = {
         .run = setting->run_id,
         .step = (uint64_t)frame->plan->first_node << 32 | (uint64_t)(step - frame->plan->steps),
         .node = step->node ? step->node->name : "",
         .type = type_of(step),
-        .flops = step->kind == SL_STEP_COMPUTE ? step->compute->work.flops : 0,
+        .flops = step->kind == SL_STEP_COMPUTE ? share * step->compute->work.flops : 0,
         .device = chain->device,
         .stream = stream,
         .asynchronous = chain->device != 0 || step->kind == SL_STEP_ASYNC,

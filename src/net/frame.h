@@ -4,6 +4,7 @@
 
 #include "memory/place.h"
 #include "memory/reader.h"
+#include "memory/spill.h"
 #include "net/feed.h"
 #include "net/outcome.h"
 #include "plan/plan.h"
@@ -13,6 +14,7 @@
 typedef struct sl_setting {
     sl_heap *heap;
     sl_reader *reader;
+    sl_spill *spill;
     sl_place *const *places; /* by device index */
     sl_weights *weights;
     sl_outcome *outcome;
@@ -27,14 +29,17 @@ typedef struct sl_frame {
     const sl_setting *setting;
     const sl_plan *plan;
     sl_pool *pool;
+    unsigned seats; /* if fewer than the pool's, only one step may run at a time */
 
-    void **bases;     /* see sl_operand; the run fills in the ports */
-    void **addresses; /* of every operand; each step writes only its own */
-    void *chains;     /* for the scheduler */
-    char *scratch;    /* `scratch_bytes` for each seat */
+    void **bases;       /* see sl_operand; the run fills in the ports */
+    void **addresses;   /* of every operand; each step writes only its own */
+    void *chains;       /* for the scheduler */
+    sl_cursor *cursors; /* for each member of a sweep */
+    char *scratch;      /* `scratch_bytes` for each seat */
     sl_feed feed;
+    sl_extent spill_file;
 
-    void *block; /* holds all of the above but the feed, and the host's arena */
+    void *block; /* holds all of the above but the last two, and the host's arena */
     size_t block_bytes;
 } sl_frame;
 
@@ -43,11 +48,18 @@ enum {
 };
 
 /* What a frame is charged on the host at the least. */
-size_t sl_frame_minimum(const sl_plan *plan, unsigned threads);
+size_t sl_frame_minimum(const sl_plan *plan, unsigned seats);
 
 /* `spare` is how much more than its minimum it may take. */
 sl_status sl_frame_create(sl_frame *frame, const sl_setting *setting, const sl_plan *plan,
-                          size_t spare);
+                          unsigned seats, size_t spare);
+
+/* Where the plan puts an operand. */
+static inline void *sl_frame_address(const sl_frame *frame, size_t operand) {
+    const sl_operand *planned = &frame->plan->operands[operand];
+    intptr_t address = (intptr_t)frame->bases[planned->base] + planned->offset;
+    return (void *)address; // NOLINT(performance-no-int-to-ptr)
+}
 
 /* Works out every operand's address, once the ports' bases are set. */
 void sl_frame_bind(sl_frame *frame);
@@ -69,9 +81,9 @@ typedef enum sl_moment {
     SL_AT_END
 } sl_moment;
 
-/* Tells the run's observers about a step of a chain. */
+/* Tells the run's observers about a step of a chain, or about a band that is `share` of one. */
 void sl_frame_observe(const sl_frame *frame, const sl_chain *chain, const sl_step *step,
-                      unsigned stream, sl_moment moment);
+                      double share, unsigned stream, sl_moment moment);
 
 /* Takes over a step's error, which may be SL_OK, and names its node. */
 void sl_frame_fail(const sl_frame *frame, const sl_step *step, sl_status status);

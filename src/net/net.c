@@ -10,6 +10,7 @@
 #include "net/net.h"
 
 #include "net/compute.h"
+#include "net/sweep.h"
 
 /* A chain in one run. An asynchronous operator's completion is its chain. */
 typedef struct sl_completion {
@@ -73,7 +74,7 @@ static bool ends_later(const sl_plan *plan, const sl_chain *shape) {
 
 static void observe(const chain *self, const sl_step *step, unsigned stream, sl_moment moment) {
     if (self->schedule->frame->setting->observer_count > 0) {
-        sl_frame_observe(self->schedule->frame, shape_of(self), step, stream, moment);
+        sl_frame_observe(self->schedule->frame, shape_of(self), step, 1, stream, moment);
     }
 }
 
@@ -142,6 +143,8 @@ static void run_steps_on_host(const sl_net *net, chain *self, const sl_chain *sh
         }
         if (step->kind == SL_STEP_ASYNC) {
             start_operator(net, self, step);
+        } else if (step->kind == SL_STEP_SWEEP) {
+            sl_sweep_run(net->schedule->frame, shape, step->sweep, net->seat);
         } else {
             run_on_host(net, self, step);
         }

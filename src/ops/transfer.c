@@ -27,7 +27,7 @@ typedef struct sides {
 /* A box of elements, of which those along the `joined` axes are moved by one call. */
 typedef struct block {
     int64_t count[SL_MAX_RANK];
-    uint32_t joined;
+    bool joined[SL_MAX_RANK];
 } block;
 
 static sides sides_of(const sl_call *call) {
@@ -65,7 +65,7 @@ static block choose_block(const sides *both, const sl_region *region, int64_t ca
         if (count == 1 || stride <= run + gap) {
             count = stride ? sl_min(count, 1 + (room / runs - run) / stride) : count;
             run += (count - 1) * stride;
-            chosen.joined |= 1U << axis;
+            chosen.joined[axis] = true;
         } else {
             count = sl_min(count, room / (run * runs));
             runs *= count;
@@ -153,18 +153,17 @@ typedef struct staging {
     int64_t lead; /* how far into a run its first element is, as strides may be negative */
 } staging;
 
-static staging lay_out(const sides *both, const sl_region *box, uint32_t joined) {
+static staging lay_out(const sides *both, const sl_region *box, const bool *joined) {
     staging stage = {.tensor = *both->file, .run = 1};
     for (int axis = 0; axis < both->file->rank; axis++) {
-        bool in_run = joined >> axis & 1;
-        int64_t reach = in_run ? (box->count[axis] - 1) * both->file->strides[axis] : 0;
+        int64_t reach = joined[axis] ? (box->count[axis] - 1) * both->file->strides[axis] : 0;
         stage.run += llabs(reach);
         stage.lead += sl_max(-reach, 0);
-        stage.run_starts.count[axis] = in_run ? 1 : box->count[axis];
+        stage.run_starts.count[axis] = joined[axis] ? 1 : box->count[axis];
     }
     int64_t stride = stage.run;
     for (int axis = both->file->rank - 1; axis >= 0; axis--) {
-        if (!(joined >> axis & 1)) {
+        if (!joined[axis]) {
             stage.tensor.strides[axis] = stride;
             stride *= box->count[axis];
         }
@@ -173,7 +172,7 @@ static staging lay_out(const sides *both, const sl_region *box, uint32_t joined)
 }
 
 static sl_status move_box(const sl_job *job, const sides *both, const sl_region *box,
-                          uint32_t joined) {
+                          const bool *joined) {
     staging stage = lay_out(both, box, joined);
     char *staged = (char *)job->scratch + stage.lead * both->size;
     char *memory = memory_of(job, both) + sl_region_offset(box, both->memory) * both->size;

@@ -1,4 +1,5 @@
 /* Says where each operand of a step will be, and adds up the memory that the step needs. */
+#include "ops/transfer.h"
 #include "plan/draft.h"
 
 static sl_status locate(sl_draft *draft, const sl_item *item, sl_operand *operand) {
@@ -11,7 +12,8 @@ static sl_status locate(sl_draft *draft, const sl_item *item, sl_operand *operan
     switch (block->kind) {
     case SL_BLOCK_ARENA:
         operand->base = SL_BASE_ARENAS + block->device;
-        operand->offset += (intptr_t)(block->host ? block->host : block)->offset;
+        operand->offset +=
+            block->in_file ? 0 : (intptr_t)(block->host ? block->host : block)->offset;
         break;
     case SL_BLOCK_IMPORT: operand->base = SL_BASE_PORTS + block->port; break;
     case SL_BLOCK_EXPORT: operand->base = SL_BASE_PORTS + draft->imports.count + block->port; break;
@@ -28,9 +30,8 @@ static void count_needs(sl_draft *draft, const sl_draft_step *step, sl_step_inta
 
     size_t own = intake.window_bytes + scratch;
     for (size_t i = 0; i < step->operand_count; i++) {
-        own += step->operands[i] && step->operands[i]->block->written
-                   ? step->operands[i]->block->bytes
-                   : 0;
+        const sl_block *block = step->operands[i] ? step->operands[i]->block : NULL;
+        own += block && block->written && !block->in_file ? block->bytes : 0;
     }
     if (step->step.node && own > draft->largest_bytes) {
         draft->largest_bytes = own;
@@ -38,10 +39,14 @@ static void count_needs(sl_draft *draft, const sl_draft_step *step, sl_step_inta
     }
 }
 
-sl_status sl_draft_bind_step(sl_draft *draft, const sl_draft_step *step, sl_operand *operands) {
+static sl_status bind_operands(sl_draft *draft, sl_draft_step *step) {
+    step->step.first_operand = (uint32_t)draft->bound_operands;
     for (size_t i = 0; i < step->operand_count; i++) {
-        if (step->operands[i]) {
-            SL_TRY(locate(draft, step->operands[i], &operands[i]));
+        const sl_item *item = step->operands[i];
+        sl_operand *operand = &draft->plan->operands[draft->bound_operands++];
+        SL_TRY(item ? locate(draft, item, operand) : SL_OK);
+        if (item && item->block->device == SL_SPILL_FILE) {
+            ((sl_transfer *)step->step.compute->call.params)->offset = item->block->offset;
         }
     }
     if (step->step.kind == SL_STEP_COMPUTE) {
@@ -50,4 +55,13 @@ sl_status sl_draft_bind_step(sl_draft *draft, const sl_draft_step *step, sl_oper
         count_needs(draft, step, intake);
     }
     return SL_OK;
+}
+
+sl_status sl_draft_bind_step(sl_draft *draft, sl_draft_step *step) {
+    sl_plan *plan = draft->plan;
+    for (size_t i = 0; i < step->member_count; i++) {
+        SL_TRY(bind_operands(draft, &step->members[i]));
+        plan->steps[plan->step_count + step->step.sweep->first_member + i] = step->members[i].step;
+    }
+    return bind_operands(draft, step);
 }

@@ -66,6 +66,9 @@ static sl_status number_chains(sl_draft *draft, facts *steps) {
         steps[i].chain = continues_parent(draft, steps, i) ? steps[step->parents.items[0]].chain
                                                            : (uint32_t)plan->chain_count++;
         plan->operand_count += step->operand_count;
+        for (size_t k = 0; k < step->member_count; k++) {
+            plan->operand_count += step->members[k].operand_count;
+        }
         plan->ends_later |= step->device != 0 || step->step.kind == SL_STEP_ASYNC;
     }
     plan->step_count = draft->steps.count;
@@ -103,13 +106,12 @@ static sl_status make_room(sl_draft *draft, const facts *steps) {
         parents += counted.parent_count;
         children += counted.child_count;
     }
-    SL_TRY(SL_NEW(&plan->arena, plan->steps, plan->step_count));
+    SL_TRY(SL_NEW(&plan->arena, plan->steps, plan->step_count + plan->member_count));
     return SL_NEW(&plan->arena, plan->operands, plan->operand_count);
 }
 
 static sl_status fill_chains(sl_draft *draft, const facts *steps) {
     sl_plan *plan = draft->plan;
-    uint32_t first_operand = 0;
     for (uint32_t i = 0; i < draft->steps.count; i++) {
         sl_draft_step *step = &draft->steps.items[i];
         sl_chain *chain = &plan->chains[steps[i].chain];
@@ -118,9 +120,7 @@ static sl_status fill_chains(sl_draft *draft, const facts *steps) {
             chain->parents[chain->parent_count++] = parent;
             plan->chains[parent].children[plan->chains[parent].child_count++] = steps[i].chain;
         }
-        SL_TRY(sl_draft_bind_step(draft, step, &plan->operands[first_operand]));
-        step->step.first_operand = first_operand;
-        first_operand += (uint32_t)step->operand_count;
+        SL_TRY(sl_draft_bind_step(draft, step));
         plan->steps[chain->first_step + chain->step_count++] = step->step;
     }
     return SL_OK;

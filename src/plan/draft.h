@@ -20,7 +20,8 @@ typedef enum sl_block_kind {
 /* Memory that one or more items are views of. */
 typedef struct sl_block {
     sl_block_kind kind;
-    uint32_t device;
+    uint32_t device; /* or SL_SPILL_FILE */
+    bool in_file;    /* only sl_op_read and sl_op_write take such a block */
     size_t bytes;
     size_t port;                 /* imports and exports */
     const void *data;            /* known and fixed */
@@ -28,8 +29,12 @@ typedef struct sl_block {
     sl_id id;                    /* the constant's */
     sl_storage *storage;         /* panels */
 
+    /* Once linked. */
     bool written;     /* by the first of `users` */
-    sl_indices users; /* steps, in order */
+    sl_indices users; /* steps, in order; one for each use */
+
+    size_t uses_left;        /* while ordering */
+    struct sl_item *spilled; /* its copy in the spill file, or NULL */
 
     /* In the arena. */
     struct sl_block *host; /* the block whose memory it took over, or NULL */
@@ -43,8 +48,9 @@ typedef struct sl_item {
     sl_tensor tensor;
     const void *known; /* row-major contents, or NULL */
     struct sl_stage *producer;
-    uint32_t readers; /* uses by stages, and one more if it is needed after the segment */
-    size_t import;    /* 1 + its number, if it is one */
+    uint32_t readers;         /* uses by stages, and one more if it is needed after the segment */
+    uint32_t channel_readers; /* those of them that are as well served by channels-last */
+    size_t import;            /* 1 + its number, if it is one */
 
     sl_block *block;            /* once lowered */
     int64_t offset;             /* in elements */
@@ -78,8 +84,18 @@ typedef struct sl_draft_step {
     uint32_t device;    /* whose stream runs it */
     sl_item **operands; /* NULL where one is left out */
     size_t input_count, output_count, operand_count;
-    sl_indices parents; /* may repeat */
+    SL_LIST(const sl_block *) after; /* control edges, to these blocks' writers */
     double cost;
+
+    struct sl_draft_step *members; /* of a sweep, which has no operands of its own */
+    size_t member_count;
+
+    sl_indices parents;     /* once linked; may repeat */
+    size_t inherited, held; /* once counted: bytes in the host's arena before it, and during it */
+
+    /* While fitting. */
+    uint32_t section;
+    bool leads, trails; /* it is there only for the next step, or the last */
 } sl_draft_step;
 
 typedef struct sl_draft {
@@ -92,8 +108,9 @@ typedef struct sl_draft {
     SL_LIST(sl_item *) exports;
     SL_LIST(sl_stage *) stages;
     SL_LIST(sl_draft_step) steps;
-    SL_LIST(sl_block *) blocks; /* those that steps write, in order */
-    size_t largest_bytes;       /* of the plan's `largest` */
+    SL_LIST(sl_block *) blocks; /* once linked: those that steps write, in order */
+    size_t bound_operands;
+    size_t largest_bytes; /* of the plan's `largest` */
 } sl_draft;
 
 /* Infers every shape, folds what is known, and finds where the segment ends. Makes stages. */
@@ -106,12 +123,26 @@ sl_status sl_draft_fuse_elementwise(sl_draft *draft);
 /* Turns stages into steps: settles strides, and adds copies, packing and transfers. */
 sl_status sl_draft_lower(sl_draft *draft);
 
+/* Finds each block's users and each step's parents. Called again whenever the steps have changed.
+ */
+sl_status sl_draft_link(sl_draft *draft);
+
+/* Of a linked draft. The first sets each step's `inherited` and `held`, and returns the peak. The
+ * second gives the input block that a step can write its output over, or NULL. */
+size_t sl_draft_count_held(sl_draft *draft);
+sl_block *sl_draft_overwritten(const sl_draft *draft, uint32_t step);
+
+/* For compact plans: reorders the steps for a low peak; then meets the plan's target, with sweeps
+ * and by spilling and recomputing. */
+sl_status sl_draft_order(sl_draft *draft);
+sl_status sl_draft_fit(sl_draft *draft);
+
 /* Gives each arena block an offset, and adds an edge wherever an address is reused. */
 sl_status sl_draft_assign_offsets(sl_draft *draft);
 
 /* Forms chains, and writes the plan's steps and operands. */
 sl_status sl_draft_form_chains(sl_draft *draft);
-sl_status sl_draft_bind_step(sl_draft *draft, const sl_draft_step *step, sl_operand *operands);
+sl_status sl_draft_bind_step(sl_draft *draft, sl_draft_step *step);
 
 /* What one step needs for its weights, at the least. */
 typedef struct sl_step_intake {
@@ -122,6 +153,27 @@ typedef struct sl_step_intake {
  * in which they are numbered. */
 sl_status sl_draft_take_in_weights(sl_draft *draft, const sl_draft_step *step,
                                    sl_step_intake *least);
+
+static inline bool sl_step_writes(const sl_draft_step *step, size_t operand) {
+    return operand >= step->input_count && operand < step->input_count + step->output_count;
+}
+
+/* Whether a block of a linked draft takes room in the host's arena. */
+static inline bool sl_block_is_held(const sl_block *block) {
+    return block->kind == SL_BLOCK_ARENA && block->device == 0 && block->written;
+}
+
+static inline uint32_t sl_block_writer(const sl_block *block) {
+    return block->users.items[0];
+}
+
+static inline uint32_t sl_block_last_user(const sl_block *block) {
+    return block->users.items[block->users.count - 1];
+}
+
+static inline bool sl_item_feeds_only_channels(const sl_item *item) {
+    return item->readers > 0 && item->channel_readers == item->readers;
+}
 
 static inline intptr_t sl_item_byte_offset(const sl_item *item) {
     return (intptr_t)item->offset * (intptr_t)sl_dtype_bytes(item->tensor.dtype);

@@ -4,6 +4,7 @@
 #include "ops/call.h"
 #include "ops/pack.h"
 #include "ops/support.h"
+#include "ops/transfer.h"
 
 sl_status sl_emit_block(sl_draft *draft, sl_item *item, uint32_t device) {
     SL_TRY(SL_NEW(draft->arena, item->block, 1));
@@ -12,34 +13,8 @@ sl_status sl_emit_block(sl_draft *draft, sl_item *item, uint32_t device) {
     return SL_OK;
 }
 
-sl_status sl_emit_known(sl_draft *draft, sl_item *item) {
-    if (!item->block) {
-        SL_TRY(sl_emit_block(draft, item, 0));
-        item->block->kind = SL_BLOCK_KNOWN;
-        item->block->data = item->known;
-    }
-    return SL_OK;
-}
-
 sl_status sl_emit_step(sl_draft *draft, const sl_draft_step *step) {
-    sl_draft_step added = *step;
-    uint32_t index = (uint32_t)draft->steps.count;
-    for (size_t i = 0; i < added.operand_count; i++) {
-        sl_block *block = added.operands[i] ? added.operands[i]->block : NULL;
-        if (!block) {
-            continue;
-        }
-        if (i >= added.input_count && i < added.input_count + added.output_count) {
-            block->written = true;
-            SL_TRY(SL_APPEND(draft->arena, &draft->blocks, &block));
-        } else if (block->written) {
-            SL_TRY(SL_APPEND(draft->arena, &added.parents, &block->users.items[0]));
-        }
-        if (block->written) {
-            SL_TRY(SL_APPEND(draft->arena, &block->users, &index));
-        }
-    }
-    return SL_APPEND(draft->arena, &draft->steps, &added);
+    return SL_APPEND(draft->arena, &draft->steps, step);
 }
 
 sl_status sl_emit_compute_begin(sl_draft *draft, const sl_call *call, size_t input_count,
@@ -128,6 +103,36 @@ sl_status sl_emit_copy(sl_draft *draft, const sl_node *node, sl_item *item, cons
     return emit_internal(draft, node, (sl_call){.op = &sl_op_copy}, item, layout, copy);
 }
 
+sl_status sl_emit_transfer(sl_draft *draft, const sl_node *node, const sl_op *op, sl_item *item,
+                           const sl_tensor *layout, sl_item **copy) {
+    sl_transfer *params = NULL;
+    SL_TRY(SL_NEW(&draft->plan->arena, params, 1));
+    return emit_internal(draft, node, (sl_call){.op = op, .params = params}, item, layout, copy);
+}
+
+/* The item itself moves to the arena, so that views and all later readers find it there. */
+static sl_status read_import(sl_draft *draft, const sl_node *node, sl_item *item) {
+    sl_item *filed = NULL;
+    sl_item *read = NULL;
+    SL_TRY(sl_arena_copy(draft->arena, item, sizeof *item, (void *)&filed));
+    if (sl_item_feeds_only_channels(item)) {
+        sl_tensor_set_channels_last(&item->tensor);
+    }
+    SL_TRY(sl_emit_transfer(draft, node, &sl_op_read, filed, &item->tensor, &read));
+    draft->steps.items[draft->steps.count - 1].leads = true;
+    item->block = read->block;
+    return SL_OK;
+}
+
+sl_status sl_emit_in_memory(sl_draft *draft, const sl_node *node, sl_item *item) {
+    if (!item->block) {
+        SL_TRY(sl_emit_block(draft, item, 0));
+        item->block->kind = SL_BLOCK_KNOWN;
+        item->block->data = item->known;
+    }
+    return item->block->in_file ? read_import(draft, node, item) : SL_OK;
+}
+
 static void add_form(sl_item *item, sl_item *form) {
     form->other_form = item->other_form;
     item->other_form = form;
@@ -154,7 +159,7 @@ static sl_status transfer(sl_draft *draft, const sl_node *node, sl_item *item, u
 
 sl_status sl_emit_in_layout(sl_draft *draft, const sl_node *node, sl_item *item, sl_layout layout,
                             sl_item **form) {
-    SL_TRY(sl_emit_known(draft, item));
+    SL_TRY(sl_emit_in_memory(draft, node, item));
     sl_item *host = find_form(item, 0, SL_LAYOUT_ANY);
     if (!host) {
         SL_TRY(transfer(draft, node, item, 0, &host));
@@ -176,7 +181,7 @@ sl_status sl_emit_in_layout(sl_draft *draft, const sl_node *node, sl_item *item,
 
 sl_status sl_emit_on_device(sl_draft *draft, const sl_node *node, sl_item *item, uint32_t device,
                             sl_item **form) {
-    SL_TRY(sl_emit_known(draft, item));
+    SL_TRY(sl_emit_in_memory(draft, node, item));
     sl_item *there = find_form(item, device, SL_LAYOUT_DENSE);
     if (!there) {
         SL_TRY(sl_emit_in_layout(draft, node, item, SL_LAYOUT_DENSE, &there));

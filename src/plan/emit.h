@@ -7,10 +7,11 @@
 /* Gives an item a new block of a device's arena, which the next step will write. */
 sl_status sl_emit_block(sl_draft *draft, sl_item *item, uint32_t device);
 
-/* Gives an item that was folded a block for its contents. Does nothing to others. */
-sl_status sl_emit_known(sl_draft *draft, sl_item *item);
+/* Gives an item that was folded a block for its contents, and reads one that is in a file. Does
+ * nothing to others. */
+sl_status sl_emit_in_memory(sl_draft *draft, const sl_node *node, sl_item *item);
 
-/* Appends a step whose operands have blocks. Its parents are their writers. */
+/* Appends a step whose operands have blocks. */
 sl_status sl_emit_step(sl_draft *draft, const sl_draft_step *step);
 
 /* Makes a compute in the plan from an inferred call. It gets copies of the state and the outputs,
@@ -26,6 +27,11 @@ sl_status sl_emit_compute_end(sl_draft *draft, sl_compute *compute, sl_draft_ste
 /* A new copy of a host item, with the strides of `layout`. */
 sl_status sl_emit_copy(sl_draft *draft, const sl_node *node, sl_item *item, const sl_tensor *layout,
                        sl_item **copy);
+
+/* The same by one of the operators in ops/transfer.h. If it writes, the caller puts the copy's
+ * block in its file. */
+sl_status sl_emit_transfer(sl_draft *draft, const sl_node *node, const sl_op *op, sl_item *item,
+                           const sl_tensor *layout, sl_item **copy);
 
 /* The item in host memory, in a layout other than panels. Copies are shared between readers. */
 sl_status sl_emit_in_layout(sl_draft *draft, const sl_node *node, sl_item *item, sl_layout layout,

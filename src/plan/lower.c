@@ -34,7 +34,7 @@ static sl_status lower_view(sl_draft *draft, sl_stage *stage) {
         SL_TRY(sl_emit_in_layout(draft, stage->node, input, SL_LAYOUT_DENSE, &source));
         SL_TRY(sl_emit_copy(draft, stage->node, source, &source->tensor, &input));
     }
-    SL_TRY(sl_emit_known(draft, input));
+    SL_TRY(sl_emit_in_memory(draft, stage->node, input));
     if (view_of(stage, input)) {
         return SL_OK;
     }
@@ -248,9 +248,9 @@ static sl_status lower_stage(sl_draft *draft, sl_stage *stage) {
 static sl_status add_control_edges(sl_draft *draft, const sl_stage *stage, size_t first_step) {
     for (size_t i = 0; i < stage->node->after_count && draft->steps.count > first_step; i++) {
         const sl_block *block = stage->after[i] ? stage->after[i]->block : NULL;
-        if (block && block->written) {
+        if (block) {
             sl_draft_step *step = &draft->steps.items[draft->steps.count - 1];
-            SL_TRY(SL_APPEND(draft->arena, &step->parents, &block->users.items[0]));
+            SL_TRY(SL_APPEND(draft->arena, &step->after, &block));
         }
     }
     return SL_OK;
@@ -274,7 +274,29 @@ static sl_status lower_export(sl_draft *draft, size_t index) {
     return SL_OK;
 }
 
+/* An image in a file can be read in bands only if it is read into channels-last. That is safe where
+ * it goes to convolutions alone, perhaps by way of element-wise programs: their bits do not depend
+ * on the layout, as a reduction's may. */
+static void count_channel_readers(sl_stage *stage) {
+    if (stage->call.op && (stage->call.op->traits & SL_OP_CHANNELS)) {
+        stage->inputs[0]->channel_readers++;
+    }
+    const sl_terms *terms = &stage->terms;
+    const sl_item *result = stage->call.op ? NULL : terms->items[terms->count - 1].result;
+    for (size_t i = 0; result && sl_item_feeds_only_channels(result) && i < terms->count; i++) {
+        sl_item *operands[] = {terms->items[i].a, terms->items[i].b};
+        for (size_t k = 0; k < SL_COUNT_OF(operands) && operands[k]; k++) {
+            operands[k]->channel_readers += operands[k]->tensor.rank == result->tensor.rank;
+        }
+    }
+}
+
 sl_status sl_draft_lower(sl_draft *draft) {
+    for (size_t i = draft->stages.count; i-- > 0;) {
+        if (!draft->stages.items[i]->removed) {
+            count_channel_readers(draft->stages.items[i]);
+        }
+    }
     for (size_t i = 0; i < draft->stages.count; i++) {
         sl_stage *stage = draft->stages.items[i];
         size_t first_step = draft->steps.count;

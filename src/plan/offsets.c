@@ -45,44 +45,17 @@ static sl_status wait_for_users(sl_draft *draft, uint32_t step, const sl_block *
     return SL_OK;
 }
 
-static bool can_overwrite(const sl_draft_step *step, uint32_t index, size_t input) {
-    const sl_call *call = &step->step.compute->call;
-    const sl_item *item = step->operands[input];
-    const sl_item *output = step->operands[step->input_count];
-    bool allowed = (call->op->traits & SL_OP_IN_PLACE) || (input && input == call->fused.residual);
-    if (!allowed || !item || item->block->kind != SL_BLOCK_ARENA || !item->block->written) {
-        return false;
-    }
-    const sl_indices *users = &item->block->users;
-    bool is_last_and_only_use =
-        users->items[users->count - 1] == index && users->items[users->count - 2] != index;
-    return is_last_and_only_use && item->offset == 0 &&
-           item->block->bytes == output->block->bytes &&
-           item->tensor.dtype == output->tensor.dtype &&
-           sl_tensor_same_layout(&item->tensor, &output->tensor);
-}
-
 /* Lets a step write its output over an input that nothing later reads. */
 static sl_status work_in_place(sl_draft *draft, uint32_t index) {
     const sl_draft_step *step = &draft->steps.items[index];
-    if (step->step.kind != SL_STEP_COMPUTE) {
+    sl_block *taken = sl_draft_overwritten(draft, index);
+    if (!taken) {
         return SL_OK;
     }
     sl_block *output = step->operands[step->input_count]->block;
-    for (size_t input = 0; output->kind == SL_BLOCK_ARENA && input < step->input_count; input++) {
-        if (can_overwrite(step, index, input)) {
-            sl_block *taken = step->operands[input]->block;
-            SL_TRY(wait_for_users(draft, index, taken, 1));
-            output->host = root(taken);
-            output->host->heir = output;
-            break;
-        }
-    }
-    return SL_OK;
-}
-
-static uint32_t first_step(const sl_block *block) {
-    return block->users.items[0];
+    output->host = root(taken);
+    output->host->heir = output;
+    return wait_for_users(draft, index, taken, 1);
 }
 
 /* The block whose users are the last to touch this one's memory. */
@@ -91,9 +64,8 @@ static const sl_block *last_heir(const sl_block *block) {
 }
 
 static void set_lifetime(const sl_draft *draft, sl_block *block, const uint32_t *next_join) {
-    const sl_indices *users = &last_heir(block)->users;
-    uint32_t last = users->items[users->count - 1];
-    bool branching = !draft->planner->compact && next_join[last] > last;
+    uint32_t last = sl_block_last_user(last_heir(block));
+    bool branching = !draft->plan->terms.compact && next_join[last] > last;
     block->last = branching ? (uint32_t)sl_min(next_join[last] - 1, last + BRANCH_REACH) : last;
 }
 
@@ -103,7 +75,7 @@ static sl_status find_neighbours(sl_draft *draft, tenant *tenants, size_t count)
     for (tenant *born = tenants; born < tenants + count; born++) {
         size_t kept = 0;
         for (size_t i = 0; i < live_count; i++) {
-            if (live[i]->block->last >= first_step(born->block)) {
+            if (live[i]->block->last >= sl_block_writer(born->block)) {
                 live[kept++] = live[i];
             }
         }
@@ -197,7 +169,8 @@ static sl_status take_over(sl_draft *draft, lease *leases, size_t *count, lease 
     for (; end < *count && leases[end].start < taken.end; end++) {
         const sl_block *before = last_heir(leases[end].block);
         /* Its readers come after its writer, so the writer matters only if there are none. */
-        SL_TRY(wait_for_users(draft, first_step(taken.block), before, before->users.count > 1));
+        SL_TRY(
+            wait_for_users(draft, sl_block_writer(taken.block), before, before->users.count > 1));
     }
     lease pieces[3];
     size_t piece_count = 0;
@@ -262,5 +235,5 @@ sl_status sl_draft_assign_offsets(sl_draft *draft) {
     for (uint32_t device = 0; device <= last_device; device++) {
         SL_TRY(lay_out(draft, device, next_join));
     }
-    return SL_OK;
+    return draft->plan->terms.may_spill ? lay_out(draft, SL_SPILL_FILE, next_join) : SL_OK;
 }

@@ -11,6 +11,11 @@ static sl_status run_passes(sl_draft *draft, sl_live *const *live) {
     SL_TRY(sl_draft_fuse_attention(draft));
     SL_TRY(sl_draft_fuse_elementwise(draft));
     SL_TRY(sl_draft_lower(draft));
+    SL_TRY(sl_draft_link(draft));
+    if (draft->plan->terms.compact) {
+        SL_TRY(sl_draft_order(draft));
+        SL_TRY(sl_draft_fit(draft));
+    }
     SL_TRY(sl_draft_assign_offsets(draft));
     SL_TRY(sl_draft_form_chains(draft));
     sl_plan *plan = draft->plan;
@@ -19,27 +24,30 @@ static sl_status run_passes(sl_draft *draft, sl_live *const *live) {
                          plan->import_count * sizeof *plan->imports, (void *)&plan->imports);
 }
 
-sl_status sl_plan_create(const sl_planner *planner, size_t first_node, sl_live *const *live,
-                         sl_plan **plan) {
-    sl_arena kept = {.allocator = planner->allocator};
+sl_status sl_plan_create(const sl_planner *planner, sl_plan_terms terms, size_t first_node,
+                         sl_live *const *live, sl_plan **plan) {
+    sl_meter meter;
+    sl_meter_init(&meter, planner->allocator);
+    sl_arena kept = {.allocator = &meter.allocator};
     sl_plan *made = NULL;
     SL_TRY(SL_NEW(&kept, made, 1));
     made->arena = kept;
     made->first_node = first_node;
+    made->terms = terms;
     made->reusable = true;
     atomic_init(&made->references, 1);
     sl_link_init(&made->link);
 
-    sl_meter meter;
-    sl_meter_init(&meter, planner->allocator);
     sl_arena passing = {.allocator = &meter.allocator};
     sl_draft draft = {.planner = planner, .arena = &passing, .plan = made};
     sl_status status = run_passes(&draft, live);
     sl_arena_clear(&passing);
+    made->arena.allocator = planner->allocator;
     if (status) {
         sl_plan_release(made);
         return status;
     }
+    made->bytes = meter.used;
     made->planning_bytes = meter.peak;
     *plan = made;
     return SL_OK;
@@ -67,11 +75,12 @@ bool sl_plan_matches(const sl_plan *plan, size_t first_node, sl_live *const *liv
     for (size_t i = 0; matches && i < plan->import_count; i++) {
         const sl_plan_port *import = &plan->imports[i];
         const sl_live *value = live[import->id];
-        matches =
-            value->tensor.dtype == import->tensor.dtype &&
-            sl_tensor_same_dims(&value->tensor, &import->tensor) &&
-            (!import->contents || (value->data && memcmp(value->data, import->contents,
-                                                         sl_tensor_bytes(&import->tensor)) == 0));
+        matches = value->tensor.dtype == import->tensor.dtype &&
+                  value->in_file == import->in_file &&
+                  sl_tensor_same_dims(&value->tensor, &import->tensor) &&
+                  (!import->contents ||
+                   (value->data && !value->in_file &&
+                    memcmp(value->data, import->contents, sl_tensor_bytes(&import->tensor)) == 0));
     }
     return matches;
 }

@@ -9,11 +9,18 @@
 #include "ops/program.h"
 #include "ops/user.h"
 #include "plan/intake.h"
+#include "plan/sweep.h"
 #include "plan/weights.h"
 #include "sluice/device.h"
 
-/* An address is `offset` bytes past one of a run's bases: none, each device's arena, then the
- * imports, then the exports. */
+/* The spill file is laid out as one more arena, after the devices'. */
+enum {
+    SL_SPILL_FILE = SL_MAX_DEVICES,
+    SL_ARENA_COUNT
+};
+
+/* An address is `offset` bytes past one of a run's bases: none, each arena, then the imports, then
+ * the exports. The base of what is in a file is its sl_extent. */
 typedef struct sl_operand {
     size_t base;
     intptr_t offset;
@@ -22,7 +29,7 @@ typedef struct sl_operand {
 enum {
     SL_BASE_NONE = 0,
     SL_BASE_ARENAS = 1,
-    SL_BASE_PORTS = SL_BASE_ARENAS + SL_MAX_DEVICES
+    SL_BASE_PORTS = SL_BASE_ARENAS + SL_ARENA_COUNT
 };
 
 /* A call that one of our rows computes on the CPU. */
@@ -44,6 +51,7 @@ typedef struct sl_compute {
 
 typedef enum sl_step_kind {
     SL_STEP_COMPUTE,
+    SL_STEP_SWEEP,  /* several computes, in bands */
     SL_STEP_USER,   /* a user's operator on the CPU */
     SL_STEP_ASYNC,  /* the same, but it ends later; always the last of its chain */
     SL_STEP_LAUNCH, /* on another device */
@@ -58,6 +66,7 @@ typedef struct sl_step {
     const sl_operator *user;
     union {
         sl_compute *compute;
+        const sl_sweep *sweep;
         const sl_operation *operation;
         size_t bytes; /* to copy */
     };
@@ -71,18 +80,27 @@ typedef struct sl_chain {
     uint32_t device;
 } sl_chain;
 
-/* A value that enters or leaves a segment, row-major in host memory. */
+/* A value that enters or leaves a segment, row-major, in host memory or in a file. */
 typedef struct sl_plan_port {
     sl_id id;
+    bool in_file;
     sl_tensor tensor;
     const void *contents; /* of an import, if the plan holds only for these */
 } sl_plan_port;
 
-/* A value between segments, or an input. `data` is NULL if only its shape is known. */
+/* A value between segments, or an input. */
 typedef struct sl_live {
     sl_tensor tensor;
-    void *data;
+    void *data; /* its elements, or its sl_extent if it is in a file; NULL if it is only a shape */
+    bool in_file;
 } sl_live;
+
+/* How far a plan goes to save memory. None of it changes a result. */
+typedef struct sl_plan_terms {
+    bool compact;  /* order steps and reuse memory for a low peak, though branches overlap less */
+    size_t target; /* if compact: bytes of tensors to hold at once, as nearly as it can */
+    bool may_spill, may_file_outputs;
+} sl_plan_terms;
 
 typedef struct sl_plan {
     sl_arena arena; /* holds all of it */
@@ -90,21 +108,26 @@ typedef struct sl_plan {
     bool is_last;  /* its exports are then the graph's outputs, in order */
     bool reusable; /* false if it rests on contents too large to compare, or on missing ones */
 
+    sl_plan_terms terms;
+    size_t movable_bytes; /* if compact: the least target that would change nothing */
+    bool is_tightest;     /* it missed its target, so a lower one is no use */
+    size_t room;          /* for its maker: the memory that it was chosen for */
+
     sl_plan_port *imports, *exports;
     size_t import_count, export_count;
-    sl_step *steps; /* chain by chain */
-    size_t step_count;
+    sl_step *steps; /* chain by chain; and after those, the members of sweeps */
+    size_t step_count, member_count;
     sl_operand *operands;
     size_t operand_count;
     sl_chain *chains;
     size_t chain_count;
     bool ends_later; /* some chain is asynchronous, or on another device */
 
-    size_t arena_bytes[SL_MAX_DEVICES];
+    size_t arena_bytes[SL_ARENA_COUNT];
     size_t scratch_bytes; /* for each seat */
     sl_intake intake;
-    size_t planning_bytes;  /* that making it took, and gave back */
-    const sl_node *largest; /* the node with the most memory of its own; may be NULL */
+    size_t bytes, planning_bytes; /* what it is charged; and the most that making it was */
+    const sl_node *largest;       /* the node with the most memory of its own; may be NULL */
 
     atomic_size_t references;
     sl_link link; /* in a cache, under its lock */
@@ -118,12 +141,11 @@ typedef struct sl_planner {
     const sl_kernels *kernels;
     sl_allocator *allocator;
     unsigned threads;
-    bool compact; /* reuse memory even where that stops branches from overlapping */
 } sl_planner;
 
 /* Plans from `first_node` on. `live` is indexed by symbol. The result has one reference. */
-sl_status sl_plan_create(const sl_planner *planner, size_t first_node, sl_live *const *live,
-                         sl_plan **plan);
+sl_status sl_plan_create(const sl_planner *planner, sl_plan_terms terms, size_t first_node,
+                         sl_live *const *live, sl_plan **plan);
 void sl_plan_release(sl_plan *plan);
 
 /* A node as users' operators and devices see it, without its shapes. */

@@ -1,4 +1,5 @@
 /* Walks the graph at known input shapes. Shape arithmetic is evaluated here and leaves no stage. */
+#include "memory/extent.h"
 #include "ops/call.h"
 #include "plan/draft.h"
 
@@ -39,8 +40,13 @@ static sl_status add_item(walker *at, sl_id id, sl_item **item) {
 static sl_status rest_on_contents(walker *at, sl_item *item) {
     sl_plan *plan = at->draft->plan;
     sl_plan_port *port = &at->draft->imports.items[item->import - 1];
-    item->known = at->live[port->id]->data;
+    const sl_live *live = at->live[port->id];
     size_t bytes = sl_tensor_bytes(&item->tensor);
+    item->known = live->data;
+    if (live->in_file && live->data) {
+        SL_TRY(sl_arena_allocate(at->draft->arena, 1, bytes, (void *)&item->known));
+        SL_TRY(sl_extent_read(live->data, 0, (void *)item->known, bytes));
+    }
     if (!item->known || bytes > LARGEST_KEY) {
         plan->reusable = false;
         return SL_OK;
@@ -53,7 +59,8 @@ static sl_status import(walker *at, sl_id id, sl_item *item) {
     item->tensor = at->live[id]->tensor;
     item->block->kind = SL_BLOCK_IMPORT;
     item->block->port = draft->imports.count;
-    sl_plan_port port = {.id = id, .tensor = item->tensor};
+    item->block->in_file = at->live[id]->in_file;
+    sl_plan_port port = {.id = id, .in_file = item->block->in_file, .tensor = item->tensor};
     SL_TRY(SL_APPEND(draft->arena, &draft->imports, &port));
     item->import = draft->imports.count;
     /* Once a shape has depended on data, a few integers are most likely sizes. Knowing them now

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/options.h"
+#include "runtime/budget.h"
 #include "runtime/model.h"
 #include "runtime/request.h"
 
@@ -15,12 +16,14 @@ typedef struct load_entry {
 /* The paths follow the entries. */
 typedef struct load_request {
     sl_request request;
+    sl_ticket ticket;
+    bool is_posted; /* under the Runtime's lock, once it is in line */
     bool allow_unsupported;
     size_t count;
     load_entry entries[];
 } load_request;
 
-static sl_status load_all(load_request *load) {
+static sl_status load_each(load_request *load, bool last) {
     sl_runtime *runtime = load->request.runtime;
     for (load_entry *entry = load->entries; entry < load->entries + load->count; entry++) {
         sl_lock(&runtime->lock);
@@ -30,21 +33,54 @@ static sl_status load_all(load_request *load) {
             return sl_fail(SL_CODE_CANCELLED, "the Runtime was stopped");
         }
         sl_origin origin = sl_origin_of_file(entry->path);
-        SL_TRY(sl_compiled_load(runtime, &origin, entry->model->device, load->allow_unsupported,
-                                &entry->compiled));
+        sl_load one = {&origin, entry->model->device, load->allow_unsupported};
+        SL_TRY(sl_compiled_load(runtime, &one, last, &entry->compiled));
     }
     return SL_OK;
 }
 
-/* On the work thread. All the models change state in one step. */
+static sl_status load_all(void *context, bool last) {
+    load_request *load = context;
+    sl_status status = load_each(load, last);
+    for (size_t i = 0; status && i < load->count && load->entries[i].compiled; i++) {
+        sl_compiled_release(load->entries[i].compiled, false);
+        load->entries[i].compiled = NULL;
+    }
+    return status;
+}
+
+/* Its task is posted once, however often it is woken before that has run. */
+static void wake_load(sl_ticket *ticket) {
+    load_request *load = SL_CONTAINER_OF(ticket, load_request, ticket);
+    if (!load->is_posted) {
+        load->is_posted = true;
+        sl_runtime *runtime = load->request.runtime;
+        sl_worker_post(&runtime->places[load->entries[0].model->device]->device.worker,
+                       &load->request.task);
+    }
+}
+
+static bool enter_or_join_line(load_request *load) {
+    sl_runtime *runtime = load->request.runtime;
+    sl_lock(&runtime->lock);
+    load->is_posted = false;
+    bool enters = sl_gate_may_enter(&runtime->gate, &load->ticket);
+    (enters ? sl_gate_enter : sl_gate_join_line)(&runtime->gate, &load->ticket);
+    sl_unlock(&runtime->lock);
+    return enters;
+}
+
+/* On the work thread, which it never holds up while it waits for memory. All the models change
+ * state in one step. */
 static void do_load(sl_task *task, unsigned seat) {
     (void)seat;
     load_request *load = SL_CONTAINER_OF(task, load_request, request.task);
     sl_runtime *runtime = load->request.runtime;
     load_entry *end = load->entries + load->count;
-    sl_status status = load_all(load);
-    for (load_entry *entry = load->entries; status && entry < end && entry->compiled; entry++) {
-        sl_compiled_release(entry->compiled, false);
+    sl_status status = SL_OK;
+    if (!enter_or_join_line(load) ||
+        !sl_budget_attempt_once(runtime, &load->ticket, load_all, load, &status)) {
+        return;
     }
     sl_lock(&runtime->lock);
     for (load_entry *entry = load->entries; entry < end; entry++) {
@@ -123,6 +159,7 @@ sl_status sl_runtime_load(sl_runtime *runtime, const sl_model_source *sources, s
     SL_TRY(sl_worker_start(worker));
     SL_TRY(sl_request_create(runtime, bytes, callback, context, &load));
     load->request.task.run = do_load;
+    sl_ticket_init(&load->ticket, wake_load);
     load->allow_unsupported = options.allow_unsupported;
 
     sl_status status = fill_entries(load, sources, count, device);

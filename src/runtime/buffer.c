@@ -52,7 +52,7 @@ static void dispose(sl_held *held) {
     if (buffer->deleter) {
         buffer->deleter(buffer->context);
     } else if (!buffer->wrapped && buffer->device == 0) {
-        sl_heap_free_uncharged(buffer->address, buffer->bytes);
+        sl_heap_free_uncharged(&runtime->heap, buffer->address, buffer->bytes);
     } else if (!buffer->wrapped) {
         sl_device_free(&runtime->places[buffer->device]->device, buffer->address);
     }

@@ -3,6 +3,9 @@
 
 #include <string.h>
 
+#include "base/size.h"
+#include "runtime/budget.h"
+
 /* Enough for some dozens of shapes of a base-sized transformer. */
 #define PLAN_CACHE_BYTES (16 * SL_MIB)
 
@@ -70,9 +73,8 @@ static sl_status compile(sl_compiled *compiled) {
     compiled->planner = (sl_planner){.graph = compiled->graph,
                                      .weights = &compiled->weights,
                                      .kernels = runtime->kernels,
-                                     .allocator = &runtime->heap.lasting,
-                                     .threads = runtime->pool.threads,
-                                     .compact = runtime->heap.limited};
+                                     .allocator = &runtime->heap.cached,
+                                     .threads = runtime->pool.threads};
     return find_last_readers(compiled->graph, &compiled->planner.last_reader);
 }
 
@@ -91,8 +93,7 @@ static void describe(sl_compiled *compiled) {
 }
 
 static sl_status build(sl_compiled *compiled, const sl_origin *origin, bool allow_unsupported) {
-    sl_runtime *runtime = compiled->runtime;
-    SL_TRY(origin->make(origin, runtime, &compiled->meter.allocator, &compiled->graph));
+    SL_TRY(origin->make(origin, compiled->runtime, &compiled->meter.allocator, &compiled->graph));
     sl_graph *graph = compiled->graph;
     SL_TRY(sl_arena_copy(graph->arena, origin->label, strlen(origin->label),
                          (void *)&compiled->label));
@@ -105,7 +106,7 @@ static sl_status build(sl_compiled *compiled, const sl_origin *origin, bool allo
         compiled->stamp = graph->files.items[0]->stamp;
     }
     describe(compiled);
-    return sl_weights_init(&compiled->weights, &runtime->heap, graph->symbols.count);
+    return sl_weights_init(&compiled->weights, compiled->heap, graph->symbols.count);
 }
 
 static void destroy(sl_compiled *compiled) {
@@ -115,7 +116,7 @@ static void destroy(sl_compiled *compiled) {
         sl_graph_destroy(compiled->graph);
     }
     sl_status_release(compiled->unsupported);
-    sl_release(&compiled->runtime->heap.lasting, compiled, sizeof *compiled);
+    sl_release(&compiled->heap->lasting, compiled, sizeof *compiled);
 }
 
 /* A new reference to what loading `path` again would give, or NULL. */
@@ -152,25 +153,58 @@ static sl_compiled *find_shared(sl_runtime *runtime, const char *path, uint32_t 
     return found;
 }
 
-sl_status sl_compiled_load(sl_runtime *runtime, const sl_origin *origin, uint32_t device,
-                           bool allow_unsupported, sl_compiled **compiled) {
-    sl_compiled *made = find_shared(runtime, origin->path, device);
+static sl_status create(sl_runtime *runtime, sl_heap *heap, const sl_load *load,
+                        sl_compiled **compiled) {
+    sl_compiled *made = NULL;
+    SL_TRY(sl_allocate(&heap->lasting, sizeof *made, &made));
+    *made = (sl_compiled){.runtime = runtime,
+                          .heap = heap,
+                          .device = load->device,
+                          .extensions = atomic_load(&runtime->extensions),
+                          .references = 1};
+    sl_meter_init(&made->meter, &heap->lasting);
+    sl_plan_cache_init(&made->plans);
+    sl_status status = build(made, load->origin, load->allow_unsupported);
+    if (status) {
+        destroy(made);
+        return status;
+    }
+    *compiled = made;
+    return SL_OK;
+}
+
+/* Takes over a refusal, which says only how far the load got, and gives the whole figure if it can.
+ */
+static sl_status explain_refusal(sl_runtime *runtime, const sl_load *load, sl_status refusal) {
+    sl_heap overdraft;
+    sl_compiled *trial = NULL;
+    sl_budget_overdraft(runtime, &overdraft);
+    sl_status_release(create(runtime, &overdraft, load, &trial));
+    if (trial) {
+        size_t passing = trial->meter.peak - trial->meter.used;
+        size_t minimum = sl_budget_limit_for(runtime, overdraft.lasting_bytes + passing);
+        destroy(trial);
+        sl_status_release(refusal);
+        refusal = sl_fail_budget(
+            minimum, "%s: needs at least %s to load, and more to run; the memory limit is %s",
+            load->origin->label, sl_size_text(minimum).text,
+            sl_size_text(sl_ledger_balance(&runtime->heap.ledger).limit).text);
+    }
+    sl_heap_trim(&overdraft);
+    return refusal;
+}
+
+sl_status sl_compiled_load(sl_runtime *runtime, const sl_load *load, bool explain,
+                           sl_compiled **compiled) {
+    sl_compiled *made = find_shared(runtime, load->origin->path, load->device);
     if (made) {
         *compiled = made;
         return SL_OK;
     }
-    SL_TRY(sl_allocate(&runtime->heap.lasting, sizeof *made, &made));
-    *made = (sl_compiled){.runtime = runtime,
-                          .device = device,
-                          .extensions = atomic_load(&runtime->extensions),
-                          .references = 1};
-    sl_meter_init(&made->meter, &runtime->heap.lasting);
-    size_t limit = sl_ledger_balance(&runtime->heap.ledger).limit;
-    sl_plan_cache_init(&made->plans, sl_size_min(PLAN_CACHE_BYTES, limit / 16));
-    sl_status status = build(made, origin, allow_unsupported);
+    sl_status status = create(runtime, &runtime->heap, load, &made);
     if (status) {
-        destroy(made);
-        return status;
+        bool refused = explain && sl_status_code(status) == SL_CODE_BUDGET;
+        return refused ? explain_refusal(runtime, load, status) : status;
     }
     sl_lock(&runtime->lock);
     sl_link_insert_before(&runtime->compiled, &made->link);
@@ -196,18 +230,12 @@ void sl_compiled_release(sl_compiled *compiled, bool was_evicted) {
     }
 }
 
-sl_status sl_compiled_plan(sl_compiled *compiled, size_t first_node, sl_live *const *live,
-                           sl_plan **plan) {
-    *plan = sl_plan_cache_find(&compiled->plans, first_node, live);
-    if (*plan) {
-        return SL_OK;
-    }
-    SL_TRY(sl_plan_create(&compiled->planner, first_node, live, plan));
+void sl_compiled_keep_plan(sl_compiled *compiled, sl_plan *plan) {
     atomic_fetch_add_explicit(&compiled->runtime->plans, 1, memory_order_relaxed);
-    if ((*plan)->reusable) {
-        sl_plan_cache_add(&compiled->plans, *plan);
+    if (plan->reusable) {
+        sl_plan_cache_add(&compiled->plans, plan,
+                          sl_size_min(PLAN_CACHE_BYTES, compiled->heap->aim / 16));
     }
-    return SL_OK;
 }
 
 sl_status sl_compiled_verify(const sl_compiled *compiled) {

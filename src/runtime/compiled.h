@@ -9,6 +9,7 @@
 typedef struct sl_compiled {
     /* Immutable once loaded, or with locks of their own. */
     sl_runtime *runtime;
+    sl_heap *heap;  /* the Runtime's, unless it is only being measured */
     sl_meter meter; /* the graph's allocator */
     sl_graph *graph;
     const char *label; /* its path, for messages */
@@ -42,15 +43,19 @@ typedef struct sl_origin {
     size_t size;
 } sl_origin;
 
-/* A new reference. With a `device` other than the CPU, nodes that have none go there if they can.
- */
-sl_status sl_compiled_load(sl_runtime *runtime, const sl_origin *origin, uint32_t device,
-                           bool allow_unsupported, sl_compiled **compiled);
+typedef struct sl_load {
+    const sl_origin *origin;
+    uint32_t device; /* if not the CPU, nodes that have none go there if they can */
+    bool allow_unsupported;
+} sl_load;
+
+/* A new reference. From inside the gate; `explain` is as for sl_fit_segment. */
+sl_status sl_compiled_load(sl_runtime *runtime, const sl_load *load, bool explain,
+                           sl_compiled **compiled);
 void sl_compiled_release(sl_compiled *compiled, bool was_evicted);
 
-/* A new reference to a plan for `live`, from the cache or made now. */
-sl_status sl_compiled_plan(sl_compiled *compiled, size_t first_node, sl_live *const *live,
-                           sl_plan **plan);
+/* Counts a plan that has just been made, and caches it if it can be used again. */
+void sl_compiled_keep_plan(sl_compiled *compiled, sl_plan *plan);
 
 /* Fails if any of its files has been written to. */
 sl_status sl_compiled_verify(const sl_compiled *compiled);

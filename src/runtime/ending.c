@@ -181,6 +181,9 @@ static void before_fork(void *context) {
 static void start_afresh(sl_runtime *runtime) {
     atomic_fetch_add(&runtime->generation, 1);
     sl_pool_init(&runtime->pool, runtime->pool.threads);
+    sl_pool_limit_workers(&runtime->pool, (unsigned)(runtime->stack_bytes / SL_STACK_CHARGE));
+    sl_gate_init(&runtime->gate, runtime->gate.opened);
+    runtime->changing_limit = false;
     sl_releaser_init(&runtime->releaser, &runtime->heap.lasting);
     sl_reader_init(&runtime->reader, runtime->reader.direct, runtime->reader.host_room);
     sl_worker_init(&runtime->callbacks, runtime->callbacks.name);

@@ -4,13 +4,15 @@
 #include <string.h>
 
 #include "base/options.h"
+#include "base/os_machine.h"
 #include "formats/onnx.h"
+#include "runtime/budget.h"
 
 sl_status sl_model_allocate(sl_runtime *runtime, const char *name, uint32_t device,
                             sl_model **model) {
     size_t name_bytes = name ? strlen(name) + 1 : 0;
     sl_model *made = NULL;
-    SL_TRY(sl_allocate(&runtime->heap.lasting, sizeof *made + name_bytes, &made));
+    SL_TRY(sl_allocate(sl_system_allocator(), sizeof *made + name_bytes, &made));
     *made = (sl_model){.runtime = runtime,
                        .name = name ? memcpy(made + 1, name, name_bytes) : NULL,
                        .bytes = sizeof *made + name_bytes,
@@ -27,7 +29,7 @@ void sl_model_free(sl_model *model) {
         sl_compiled_release(model->compiled, model->evicted);
     }
     sl_status_release(model->failure);
-    sl_release(&model->runtime->heap.lasting, model, model->bytes);
+    sl_release(sl_system_allocator(), model, model->bytes);
 }
 
 static sl_model *find(sl_runtime *runtime, const char *name) {
@@ -54,6 +56,16 @@ sl_status sl_model_enlist(sl_model *model) {
     return SL_OK;
 }
 
+typedef struct loading {
+    sl_model *model;
+    sl_load load;
+} loading;
+
+static sl_status attempt_load(void *context, bool last) {
+    loading *self = context;
+    return sl_compiled_load(self->model->runtime, &self->load, last, &self->model->compiled);
+}
+
 sl_status sl_model_create(sl_runtime *runtime, const sl_origin *origin,
                           const sl_model_options *given, sl_model **model) {
     sl_model_options options;
@@ -62,8 +74,8 @@ sl_status sl_model_create(sl_runtime *runtime, const sl_origin *origin,
     SL_TRY(sl_options_read(&options, sizeof options, given));
     SL_TRY(sl_runtime_find_device(runtime, options.device, &device));
     SL_TRY(sl_model_allocate(runtime, options.name, device, &made));
-    sl_status status =
-        sl_compiled_load(runtime, origin, device, options.allow_unsupported, &made->compiled);
+    loading job = {made, {origin, device, options.allow_unsupported}};
+    sl_status status = sl_budget_attempt(runtime, attempt_load, &job);
     if (!status) {
         made->state = SL_MODEL_READY;
         sl_lock(&runtime->lock);
@@ -146,6 +158,7 @@ const sl_model_info *sl_model_describe(const sl_model *model) {
 void sl_model_trim(sl_model *model) {
     if (sl_model_describe(model)) {
         sl_compiled_trim(model->compiled);
+        sl_os_trim_heap();
     }
 }
 

@@ -8,14 +8,20 @@
  */
 #define SL_ALL_OUTPUTS SIZE_MAX
 
-/* One thread at a time. */
+/* One thread at a time. It is not moved once initialised. */
 typedef struct sl_ports {
     sl_heap *heap;
-    sl_arena arena;   /* for the run's tables */
-    sl_input *inputs; /* in the model's order, once matched */
+    sl_spill *spill;
+
+    /* What the caller gave. It is part of the run's handle, and so outside the ledger: a run that
+     * waits takes nothing from those before it. */
+    sl_arena record;
+    _Alignas(16) char first_chunk[512]; /* of `record`; enough for most models */
+    sl_input *inputs;                   /* in the model's order, once matched */
     size_t input_count;
     sl_value *const *given; /* the caller's outputs; NULL, or NULL entries, for none */
     size_t given_count;
+    const char *output_folder; /* see sl_run_options */
 
     /* Once matched. */
     const sl_compiled *compiled;
@@ -23,21 +29,28 @@ typedef struct sl_ports {
     sl_value **made; /* outputs that the run allocated, and that nobody has taken */
 
     /* While open. */
+    sl_meter meter; /* of all that follows but `charged` */
+    sl_arena tables;
     sl_live **live; /* by symbol */
     SL_LIST(struct sl_owned *) owned;
     size_t charged; /* for `made` */
 } sl_ports;
 
-void sl_ports_init(sl_ports *ports, sl_heap *heap);
+void sl_ports_init(sl_ports *ports, sl_heap *heap, sl_spill *spill);
 
 /* Copies the submission's arrays and names, but not its values. */
-sl_status sl_ports_take(sl_ports *ports, const sl_submission *submission);
+sl_status sl_ports_take(sl_ports *ports, const sl_submission *submission,
+                        const char *output_folder);
 
 /* Checks the inputs against what the model takes. */
 sl_status sl_ports_match(sl_ports *ports, const sl_compiled *compiled);
 
-/* Makes the inputs live, copying those that are not row-major. */
+/* Makes the inputs live. Those that are not row-major are copied, the large ones when bound. */
 sl_status sl_ports_open(sl_ports *ports, bool shapes_are_enough);
+
+/* Whether outputs may be made in files; and in which folder, as sl_spill_create takes it. */
+bool sl_ports_may_file(const sl_ports *ports);
+const char *sl_ports_output_folder(const sl_ports *ports);
 
 /* What sl_ports_bind will be charged. */
 size_t sl_ports_cost(const sl_ports *ports, const sl_plan *plan);
@@ -49,7 +62,14 @@ sl_status sl_ports_bind(sl_ports *ports, const sl_plan *plan, void **addresses);
 /* Frees the values that nothing after `plan` reads. */
 void sl_ports_drop_dead(sl_ports *ports, const sl_plan *plan);
 
-/* Fills the caller's outputs if the run succeeded, and gives back all that it was charged for. */
+/* Moves the large values that it holds between segments to files, if any can be made. */
+sl_status sl_ports_spill(sl_ports *ports);
+
+/* Fails if an input's file has been written to. */
+sl_status sl_ports_verify(const sl_ports *ports);
+
+/* Fills the caller's outputs if the run succeeded, and gives back all that it was charged for.
+ * After a failure it can be opened again. */
 void sl_ports_close(sl_ports *ports, bool succeeded);
 
 sl_value *sl_ports_take_output(sl_ports *ports, size_t index);

@@ -1,4 +1,5 @@
-/* Admission by priority, under a cap. */
+/* Admission by priority, under a cap, and as the gate allows. A run is inside the gate exactly
+ * while it is active. */
 #include "runtime/queue.h"
 
 #include "runtime/request.h"
@@ -15,6 +16,7 @@ static void make_active(sl_queue *queue, sl_run *run) {
     sl_link_insert_before(&queue->active, &run->link);
     queue->active_count++;
     run->phase = SL_RUN_ACTIVE;
+    sl_gate_enter(&queue->runtime->gate, &run->ticket);
 }
 
 static void start(sl_queue *queue, sl_run *run) {
@@ -61,11 +63,16 @@ static bool has_room(const sl_queue *queue) {
     return queue->active_count < queue->runtime->max_active;
 }
 
+static bool can_start(const sl_queue *queue, const sl_run *run) {
+    return run->model->state != SL_MODEL_LOADING &&
+           sl_gate_may_enter(&queue->runtime->gate, &run->ticket);
+}
+
 static void start_those_whose_turn_it_is(sl_queue *queue) {
     for (sl_link *link = queue->waiting.next; link != &queue->waiting && has_room(queue);) {
         sl_run *run = run_of(link);
         link = link->next;
-        if (run->model->state != SL_MODEL_LOADING) {
+        if (can_start(queue, run)) {
             start(queue, run);
         }
     }
@@ -155,7 +162,8 @@ static void make_way_for(sl_queue *queue, const sl_run *run) {
     for (sl_link *link = queue->active.next; link != &queue->active;) {
         sl_run *other = run_of(link);
         link = link->next;
-        if (goes_before(run, other) && hold_back(queue, other)) {
+        if (!other->ticket.has_stepped_back && goes_before(run, other) && hold_back(queue, other)) {
+            sl_gate_leave(&queue->runtime->gate, &other->ticket);
             make_waiting(queue, other);
         }
     }
@@ -166,7 +174,7 @@ static sl_status check_acceptable(sl_queue *queue, const sl_run *run, bool goes_
     if (run->model->closed) {
         return sl_fail(SL_CODE_STATE, "the model has been closed");
     }
-    /* Those for whom there is room are only on their way through. */
+    /* Those for whom there is room are only on their way through, or wait for memory. */
     size_t room = runtime->max_active - sl_size_min(queue->active_count, runtime->max_active);
     if (queue->waiting_count >= runtime->max_waiting + room) {
         return sl_fail(SL_CODE_BUSY, "the queue is full: %zu runs are waiting",
@@ -175,11 +183,17 @@ static sl_status check_acceptable(sl_queue *queue, const sl_run *run, bool goes_
     return goes_at_once ? SL_OK : sl_worker_start(queue->worker);
 }
 
+static void wake_for_memory(sl_ticket *ticket) {
+    sl_run *run = SL_CONTAINER_OF(ticket, sl_run, ticket);
+    sl_queue_review(&sl_station_at(run->runtime, run->device)->queue);
+}
+
 sl_status sl_queue_accept(sl_queue *queue, sl_run *run, bool *admitted) {
     sl_runtime *runtime = queue->runtime;
+    sl_ticket_init(&run->ticket, wake_for_memory);
     sl_lock(&runtime->lock);
-    *admitted = run->is_blocking && queue->waiting_count == 0 && has_room(queue) &&
-                run->model->state != SL_MODEL_LOADING;
+    *admitted =
+        run->is_blocking && queue->waiting_count == 0 && has_room(queue) && can_start(queue, run);
     sl_status status = check_acceptable(queue, run, *admitted);
     status = status ? status : sl_requests_accept(runtime);
     if (!status) {
@@ -200,12 +214,30 @@ sl_status sl_queue_accept(sl_queue *queue, sl_run *run, bool *admitted) {
     return status;
 }
 
+bool sl_queue_step_back(sl_queue *queue, sl_run *run) {
+    sl_runtime *runtime = queue->runtime;
+    sl_lock(&runtime->lock);
+    bool waits = !sl_gate_has_been_alone(&runtime->gate, &run->ticket);
+    if (waits) {
+        sl_outcome_fail(&run->outcome, sl_worker_start(queue->worker));
+    }
+    /* Whoever stopped it found it active, and left it to end by itself. */
+    waits = waits && !sl_outcome_has_error(&run->outcome);
+    if (waits) {
+        make_waiting(queue, run);
+        sl_gate_step_back(&runtime->gate, &run->ticket);
+    }
+    sl_unlock(&runtime->lock);
+    return waits;
+}
+
 void sl_queue_remove(sl_queue *queue, sl_run *run) {
     SL_ASSERT_HELD(&queue->runtime->lock);
     queue->waiting_count -= run->phase == SL_RUN_WAITING;
     queue->active_count -= run->phase == SL_RUN_ACTIVE;
     sl_link_remove(&run->link);
     run->phase = SL_RUN_ENDING;
+    sl_gate_leave(&queue->runtime->gate, &run->ticket);
     sl_queue_review(queue);
 }
 

@@ -4,7 +4,7 @@
 sl_status sl_request_create(sl_runtime *runtime, size_t bytes, sl_callback *callback, void *context,
                             void *request) {
     SL_TRY(sl_worker_start(&runtime->callbacks));
-    SL_TRY(sl_allocate_zeroed(&runtime->heap.working, bytes, request));
+    SL_TRY(sl_allocate_zeroed(sl_system_allocator(), bytes, request));
     **(sl_request **)request =
         (sl_request){.runtime = runtime, .bytes = bytes, .callback = callback, .context = context};
     return SL_OK;
@@ -12,7 +12,7 @@ sl_status sl_request_create(sl_runtime *runtime, size_t bytes, sl_callback *call
 
 void sl_request_destroy(sl_request *request) {
     sl_status_release(request->status);
-    sl_release(&request->runtime->heap.working, request, request->bytes);
+    sl_release(sl_system_allocator(), request, request->bytes);
 }
 
 static void call_back(sl_task *task, unsigned seat) {

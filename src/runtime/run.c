@@ -2,6 +2,8 @@
 #include "runtime/run.h"
 
 #include "base/options.h"
+#include "runtime/budget.h"
+#include "runtime/fitting.h"
 #include "runtime/request.h"
 
 static _Thread_local bool blocking_here;
@@ -22,7 +24,7 @@ static void unreference(sl_run *run) {
     if (atomic_fetch_sub_explicit(&run->references, 1, memory_order_acq_rel) == 1) {
         sl_status_release(run->outcome.errors);
         sl_ports_destroy(&run->ports);
-        sl_release(&run->runtime->heap.working, run, sizeof *run);
+        sl_release(sl_system_allocator(), run, sizeof *run);
     }
 }
 
@@ -32,7 +34,7 @@ static int64_t deadline_after(double seconds) {
 
 static sl_status copy_observers(sl_run *run, const sl_run_options *options) {
     sl_observer *observers = NULL;
-    SL_TRY(SL_NEW(&run->ports.arena, observers, options->observer_count));
+    SL_TRY(SL_NEW(&run->ports.record, observers, options->observer_count));
     const char *given = (const char *)options->observers;
     for (size_t i = 0; i < options->observer_count; i++) {
         SL_TRY(sl_options_read(&observers[i], sizeof *observers, given));
@@ -45,7 +47,7 @@ static sl_status copy_observers(sl_run *run, const sl_run_options *options) {
 
 static sl_status fill(sl_run *run, const sl_submission *submission, const sl_run_options *options) {
     SL_TRY(sl_runtime_find_executor(run->runtime, options->executor, &run->executor));
-    SL_TRY(sl_ports_take(&run->ports, submission));
+    SL_TRY(sl_ports_take(&run->ports, submission, options->output_folder));
     SL_TRY(copy_observers(run, options));
     if (atomic_load(&run->model->state) == SL_MODEL_LOADING) {
         return SL_OK; /* it is checked when it starts */
@@ -64,7 +66,7 @@ static sl_status create(sl_model *model, const sl_submission *submission,
     }
     sl_runtime *runtime = model->runtime;
     sl_run *made = NULL;
-    SL_TRY(sl_allocate(&runtime->heap.working, sizeof *made, &made));
+    SL_TRY(sl_allocate(sl_system_allocator(), sizeof *made, &made));
     const void *owner = is_blocking ? &made->guest : NULL;
     *made = (sl_run){.schedule.queue_ahead = options.queue_ahead,
                      .runtime = runtime,
@@ -78,6 +80,7 @@ static sl_status create(sl_model *model, const sl_submission *submission,
                      .context = submission->context,
                      .setting = {.heap = &runtime->heap,
                                  .reader = &runtime->reader,
+                                 .spill = &runtime->spill,
                                  .places = runtime->places,
                                  .outcome = &made->outcome,
                                  .owner = owner,
@@ -85,7 +88,7 @@ static sl_status create(sl_model *model, const sl_submission *submission,
                      .first = {.run = sl_run_start, .owner = owner},
                      .task.owner = owner,
                      .references = 1};
-    sl_ports_init(&made->ports, &runtime->heap);
+    sl_ports_init(&made->ports, &runtime->heap, &runtime->spill);
     sl_outcome_init(&made->outcome,
                     options.timeout > 0 ? deadline_after(options.timeout) : SL_NEVER,
                     is_blocking ? options.interrupted : NULL, options.interrupted_context);
@@ -207,6 +210,24 @@ sl_status sl_model_run(sl_model *model, const sl_input *inputs, size_t input_cou
     return status;
 }
 
+typedef struct inquiry {
+    sl_run *run;
+    size_t bytes;
+    bool exact;
+} inquiry;
+
+static sl_status attempt_minimum(void *context, bool last) {
+    inquiry *self = context;
+    sl_ports *ports = &self->run->ports;
+    sl_status status = sl_ports_open(ports, true);
+    if (!status) {
+        status =
+            sl_fit_minimum(self->run->model->compiled, ports, last, &self->bytes, &self->exact);
+    }
+    sl_ports_close(ports, false);
+    return status;
+}
+
 sl_status sl_model_minimum_memory(sl_model *model, const sl_input *inputs, size_t input_count,
                                   const sl_run_options *options, size_t *bytes, bool *exact) {
     SL_TRY(check_model(model));
@@ -214,14 +235,12 @@ sl_status sl_model_minimum_memory(sl_model *model, const sl_input *inputs, size_
     sl_run *run = NULL;
     SL_TRY(create(model, &(sl_submission){.inputs = inputs, .input_count = input_count}, options,
                   true, &run));
-    size_t minimum = 0;
-    sl_status status = sl_ports_open(&run->ports, true);
-    status = status ? status : sl_run_plan(run, &minimum);
+    inquiry asked = {.run = run};
+    sl_status status = sl_budget_attempt(model->runtime, attempt_minimum, &asked);
     if (!status) {
-        *bytes = minimum;
-        *exact = run->plan->is_last;
+        *bytes = asked.bytes;
+        *exact = asked.exact;
     }
-    sl_plan_release(run->plan);
     unreference(run);
     return sl_status_within(status, "%s", model->compiled->label);
 }

@@ -36,7 +36,7 @@ struct sl_run {
     sl_plan *plan; /* of the segment in progress */
     sl_frame frame;
     size_t next_node;
-    int64_t start_time; /* 0 until it has started */
+    int64_t start_time; /* of its last try at getting memory */
 
     sl_outcome outcome;
     atomic_int_least64_t keeping_time;
@@ -45,6 +45,7 @@ struct sl_run {
 
     /* Under the Runtime's lock. */
     sl_link link;
+    sl_ticket ticket;
     sl_run_phase phase;
     __int128 turn;
 };
@@ -57,8 +58,5 @@ void sl_run_start(sl_task *task, unsigned seat);
 
 /* Whether the calling thread is inside a blocking run, which cannot end until it returns there. */
 bool sl_run_is_blocking_here(void);
-
-/* Plans the next segment, and says what limit it needs. */
-sl_status sl_run_plan(sl_run *run, size_t *minimum);
 
 #endif

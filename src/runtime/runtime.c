@@ -8,15 +8,11 @@
 #include "base/options.h"
 #include "base/os_machine.h"
 #include "base/size.h"
+#include "runtime/budget.h"
 #include "runtime/run.h"
 
 enum {
     DEFAULT_MAX_WAITING = 1024
-};
-
-/* The CPU's work thread, the callback thread and the releaser's. */
-enum {
-    SERVICE_THREADS = 3
 };
 
 const char *sl_version(void) {
@@ -68,40 +64,13 @@ static sl_status settle_options(const sl_runtime_options *given, sl_runtime_opti
     return SL_OK;
 }
 
-static bool evict_weights(sl_runtime *runtime, size_t bytes, bool only_if_idle) {
-    size_t freed = 0;
-    sl_lock(&runtime->lock);
-    SL_EACH_LINK(link, &runtime->compiled) {
-        if (freed < bytes) {
-            freed += sl_weights_evict(&sl_compiled_of(link)->weights, bytes - freed, only_if_idle);
-        }
-    }
-    sl_unlock(&runtime->lock);
-    return freed > 0;
-}
-
-/* Weights go before plans, which are small; and idle models' before those of one that is running.
- */
-static bool reclaim(sl_heap *heap, size_t bytes) {
-    sl_runtime *runtime = SL_CONTAINER_OF(heap, sl_runtime, heap);
-    return evict_weights(runtime, bytes, true) || evict_weights(runtime, bytes, false) ||
-           sl_runtime_drop_plans(runtime);
-}
-
 static void init(sl_runtime *runtime, const sl_runtime_options *options) {
-    sl_heap_init(&runtime->heap, options->memory ? options->memory : SIZE_MAX);
-    runtime->heap.reclaim = reclaim;
-    size_t host_room = sl_os_memory_room("");
-    if (!options->memory) { /* half, since other processes share the container */
-        runtime->heap.aim = host_room / 2;
-    }
-    sl_reader_init(&runtime->reader, options->direct_io, host_room);
+    sl_reader_init(&runtime->reader, options->direct_io, sl_os_memory_room(""));
+    sl_budget_init(runtime, options->memory ? options->memory : SIZE_MAX);
     sl_pool_init(&runtime->pool, options->threads);
     sl_releaser_init(&runtime->releaser, &runtime->heap.lasting);
     sl_worker_init(&runtime->callbacks, "sluice-callback");
-    /* Under a limit, runs that overlapped could each fail for the other's memory. */
-    unsigned max_active = options->memory ? 1 : 2 * options->threads;
-    runtime->max_active = options->max_active ? options->max_active : max_active;
+    runtime->max_active = options->max_active ? options->max_active : 2 * options->threads;
     runtime->max_waiting = options->max_waiting ? options->max_waiting : DEFAULT_MAX_WAITING;
     runtime->ageing = (int64_t)((options->ageing > 0 ? options->ageing : 1) * 1e9);
 
@@ -130,9 +99,8 @@ sl_status sl_runtime_create(const sl_runtime_options *given, sl_runtime **runtim
     made->kernels = kernels;
     init(made, &options);
 
-    size_t own = sizeof *made + (options.threads + SERVICE_THREADS) * SL_STACK_CHARGE;
-    size_t fixed = sl_size_min(options.reserved, SIZE_MAX / 2) + own;
-    sl_status status = sl_status_within(sl_ledger_charge(&made->heap.ledger, fixed), "the Runtime");
+    sl_status status = sl_spill_init(&made->spill, options.spill, options.direct_io);
+    status = status ? status : sl_budget_open(made, options.reserved);
     if (!status) {
         status = sl_runtime_register(made);
     }
@@ -154,6 +122,7 @@ void sl_runtime_free(sl_runtime *runtime) {
         sl_release(&runtime->heap.lasting, sl_station_at(runtime, i), sizeof(sl_station));
     }
     sl_heap_trim(&runtime->heap);
+    sl_spill_destroy(&runtime->spill);
     sl_release(sl_system_allocator(), runtime, sizeof *runtime);
 }
 
@@ -185,6 +154,7 @@ void sl_runtime_stats(sl_runtime *runtime, sl_stats *stats) {
                     .memory_available = limited ? balance.limit - balance.used : SIZE_MAX,
                     .weights_resident = sl_runtime_resident_bytes(runtime),
                     .bytes_read = atomic_load(&runtime->bytes_read),
+                    .bytes_spilled = atomic_load(&runtime->spill.bytes_written),
                     .plans = atomic_load(&runtime->plans),
                     .threads = runtime->pool.threads};
     sl_lock(&runtime->lock);

@@ -12,6 +12,8 @@
 #include "memory/place.h"
 #include "memory/reader.h"
 #include "memory/releaser.h"
+#include "memory/spill.h"
+#include "runtime/gate.h"
 #include "runtime/queue.h"
 #include "sluice/sluice.h"
 
@@ -35,6 +37,7 @@ struct sl_runtime {
     sl_pool pool;
     sl_releaser releaser;
     sl_reader reader;
+    sl_spill spill;
     sl_worker callbacks;
     const struct sl_kernels *kernels;
     size_t max_active, max_waiting;
@@ -46,6 +49,7 @@ struct sl_runtime {
     atomic_size_t handles;  /* the user's, to it and to its models, runs and buffers */
     atomic_uint generation; /* grows in a forked child, which disowns what was in flight */
     atomic_uint_least64_t bytes_read, plans;
+    atomic_size_t stack_bytes; /* reserved for the pool's workers */
 
     /* Added to under the lock, and never taken from, so they are read without it. */
     atomic_size_t place_count;
@@ -53,7 +57,9 @@ struct sl_runtime {
     _Atomic(sl_extension *) extensions;
 
     sl_mutex lock;        /* guards what follows, the queues, and the state of models and runs */
-    sl_condition changed; /* a run, a request or the Runtime has ended */
+    sl_condition changed; /* a run, a request or the Runtime has ended, or it is a sleeper's turn */
+    sl_gate gate;
+    bool changing_limit;
     sl_link models, compiled;
     size_t requests;    /* accepted, and not yet called back */
     size_t stops;       /* the same for stop requests, which come after all those */

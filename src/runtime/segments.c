@@ -1,5 +1,5 @@
 /* Takes an active run through its segments: plan, take memory, schedule, and again. */
-#include "base/size.h"
+#include "runtime/fitting.h"
 #include "runtime/run.h"
 
 /* The share of the first run's time that a later run may spend on making weights resident. The rest
@@ -7,60 +7,6 @@
 enum {
     KEEPING_SHARE = 8
 };
-
-/* What the ledger holds that cannot be taken back. */
-static size_t fixed_bytes(sl_runtime *runtime) {
-    size_t returnable = sl_runtime_resident_bytes(runtime) + sl_heap_spare_bytes(&runtime->heap);
-    sl_balance balance = sl_ledger_balance(&runtime->heap.ledger);
-    return balance.used - sl_size_min(returnable + balance.releasing, balance.used);
-}
-
-static size_t bytes_to_run(const sl_run *run) {
-    return sl_frame_minimum(run->plan, run->runtime->pool.threads) +
-           sl_ports_cost(&run->ports, run->plan);
-}
-
-static size_t minimum_of(const sl_run *run) {
-    const sl_meter *loading = &run->model->compiled->meter;
-    size_t passing = sl_size_max(loading->peak - loading->used, run->plan->planning_bytes);
-    return fixed_bytes(run->runtime) + sl_size_max(passing, bytes_to_run(run));
-}
-
-static sl_status find_plan(sl_run *run) {
-    return sl_compiled_plan(run->model->compiled, run->next_node, run->ports.live, &run->plan);
-}
-
-sl_status sl_run_plan(sl_run *run, size_t *minimum) {
-    sl_planner planner = run->model->compiled->planner;
-    if (planner.compact) {
-        SL_TRY(find_plan(run));
-    } else { /* the plan that a Runtime with a limit would make */
-        planner.compact = true;
-        SL_TRY(sl_plan_create(&planner, run->next_node, run->ports.live, &run->plan));
-    }
-    *minimum = minimum_of(run);
-    return SL_OK;
-}
-
-/* Refuses a segment that cannot fit, before any of its work. Otherwise says how much is to spare.
- */
-static sl_status check_budget(sl_run *run, size_t *spare) {
-    sl_runtime *runtime = run->runtime;
-    size_t limit = sl_ledger_balance(&runtime->heap.ledger).limit;
-    size_t minimum = minimum_of(run);
-    if (minimum > limit && sl_runtime_drop_plans(runtime)) {
-        minimum = minimum_of(run);
-    }
-    if (minimum > limit) {
-        const sl_node *node = run->plan->largest;
-        return sl_fail_budget(
-            minimum, "needs at least %s for these shapes (node \"%s\", %s); the memory limit is %s",
-            sl_size_text(minimum).text, node ? node->name : "", node ? node->type : "Copy",
-            sl_size_text(limit).text);
-    }
-    *spare = limit - minimum;
-    return SL_OK;
-}
 
 static void observe_run(const sl_run *run, sl_moment moment) {
     for (size_t i = 0; i < run->setting.observer_count; i++) {
@@ -75,6 +21,9 @@ static void observe_run(const sl_run *run, sl_moment moment) {
 
 static void finish(sl_run *run) {
     sl_compiled *compiled = run->model->compiled;
+    if (!sl_outcome_has_error(&run->outcome)) {
+        sl_outcome_fail(&run->outcome, sl_ports_verify(&run->ports));
+    }
     bool succeeded = !sl_outcome_seal(&run->outcome);
     sl_ports_close(&run->ports, succeeded);
     if (succeeded) {
@@ -88,7 +37,7 @@ static void finish(sl_run *run) {
     sl_run_end(run);
 }
 
-static void start_segment(sl_task *task, unsigned seat);
+static void start_later_segment(sl_task *task, unsigned seat);
 
 static void end_segment(sl_task *task, unsigned seat) {
     (void)seat;
@@ -107,67 +56,132 @@ static void end_segment(sl_task *task, unsigned seat) {
     if (was_last || sl_outcome_has_error(&run->outcome)) {
         finish(run);
     } else { /* through the pool, so that many segments do not deepen the stack */
-        run->task.run = start_segment;
+        run->task.run = start_later_segment;
         sl_pool_submit(&run->runtime->pool, &run->task);
     }
 }
 
-static sl_status prepare_segment(sl_run *run) {
-    size_t spare = SIZE_MAX;
-    SL_TRY(find_plan(run));
-    if (run->runtime->heap.limited) {
-        SL_TRY(check_budget(run, &spare));
+static sl_status must_wait(void) {
+    return sl_fail_budget(0, "other runs have the memory");
+}
+
+/* Says what a first segment may take beyond its needs, or that it should wait without trying: to
+ * try would evict weights in vain. Nobody knows what a later segment will need, so a run that has
+ * one keeps the limit to itself, and never has to wait half-way. */
+static sl_status share_with_others(sl_run *run, sl_fit *fit) {
+    sl_runtime *runtime = run->runtime;
+    size_t working = atomic_load(&runtime->heap.working_bytes);
+    size_t others = working - sl_size_min(run->ports.meter.used, working);
+    bool wants_all = runtime->heap.limited && !fit->plan->is_last;
+    bool waits = false;
+    if (wants_all || others > fit->spare) {
+        sl_lock(&runtime->lock);
+        waits = wants_all ? !sl_gate_keep(&runtime->gate, &run->ticket) : runtime->gate.inside > 1;
+        sl_unlock(&runtime->lock);
     }
-    SL_TRY(sl_frame_create(&run->frame, &run->setting, run->plan, spare));
-    sl_status status = sl_ports_bind(&run->ports, run->plan, run->frame.bases + SL_BASE_PORTS);
+    fit->spare -= fit->spare == SIZE_MAX ? 0 : sl_size_min(others, fit->spare);
+    return waits ? must_wait() : SL_OK;
+}
+
+static sl_status take_memory(sl_run *run, sl_fit *fit) {
+    SL_TRY(run->next_node == 0 ? share_with_others(run, fit) : SL_OK);
+    SL_TRY(sl_frame_create(&run->frame, &run->setting, fit->plan, fit->seats, fit->spare));
+    sl_status status = sl_ports_bind(&run->ports, fit->plan, run->frame.bases + SL_BASE_PORTS);
     if (status) {
         sl_frame_destroy(&run->frame);
+    }
+    return status;
+}
+
+static sl_status prepare_segment(sl_run *run, bool last_try) {
+    sl_fit fit;
+    SL_TRY(sl_fit_segment(run->model->compiled, &run->ports, run->next_node, last_try, &fit));
+    sl_status status = take_memory(run, &fit);
+    if (status) {
+        sl_plan_release(fit.plan);
         return status;
     }
+    run->plan = fit.plan;
     sl_frame_bind(&run->frame);
     return SL_OK;
 }
 
-static void start_segment(sl_task *task, unsigned seat) {
-    sl_run *run = SL_CONTAINER_OF(task, sl_run, task);
-    sl_status status = prepare_segment(run);
-    if (status) {
-        sl_plan_release(run->plan);
-        sl_outcome_fail(&run->outcome, status);
+static const sl_executor *choose_executor(const sl_run *run) {
+    bool shares_scratch = run->frame.seats < run->runtime->pool.threads;
+    bool shares_window = run->executor == &sl_executor_async && run->runtime->heap.limited &&
+                         sl_plan_must_stream(run->plan);
+    return shares_scratch || shares_window ? &sl_executor_serial : run->executor;
+}
+
+/* Takes over the result of preparing the segment. */
+static void run_segment(sl_run *run, sl_status status, unsigned seat) {
+    sl_outcome_fail(&run->outcome, status);
+    if (!run->plan) {
         finish(run);
         return;
     }
     run->setting.weights = &run->model->compiled->weights;
     sl_weights_enter(run->setting.weights);
-    bool has_one_window = run->runtime->heap.limited && sl_plan_must_stream(run->plan);
-    run->schedule.executor =
-        has_one_window && run->executor == &sl_executor_async ? &sl_executor_serial : run->executor;
+    run->schedule.executor = choose_executor(run);
     run->schedule.frame = &run->frame;
     run->schedule.done = &run->task;
     run->task.run = end_segment;
     sl_schedule_start(&run->schedule, seat);
 }
 
-static sl_status open_ports(sl_run *run) {
+static bool is_refusal(sl_status status) {
+    return sl_status_code(status) == SL_CODE_BUDGET;
+}
+
+static void start_later_segment(sl_task *task, unsigned seat) {
+    sl_run *run = SL_CONTAINER_OF(task, sl_run, task);
+    sl_status status = prepare_segment(run, false);
+    if (is_refusal(status)) {
+        sl_status_release(status);
+        status = sl_ports_spill(&run->ports);
+        status = status ? status : prepare_segment(run, true);
+    }
+    run_segment(run, status, seat);
+}
+
+/* It holds nothing if it fails. */
+static sl_status prepare_first_segment(sl_run *run, bool last_try) {
+    if (sl_outcome_should_stop(&run->outcome)) {
+        return SL_OK;
+    }
     SL_TRY(sl_model_check_runnable(run->model));
     if (!run->ports.compiled) { /* it was queued behind the load */
         SL_TRY(sl_ports_match(&run->ports, run->model->compiled));
     }
-    return sl_ports_open(&run->ports, false);
+    sl_status status = sl_ports_open(&run->ports, false);
+    status = status ? status : prepare_segment(run, last_try);
+    if (status) {
+        sl_ports_close(&run->ports, false);
+    }
+    return status;
 }
 
 void sl_run_start(sl_task *task, unsigned seat) {
     sl_run *run = SL_CONTAINER_OF(task, sl_run, first);
+    sl_runtime *runtime = run->runtime;
     run->start_time = sl_now();
+    sl_status status = prepare_first_segment(run, false);
+    if (is_refusal(status)) {
+        sl_status_release(status);
+        if (sl_queue_step_back(&sl_station_at(runtime, run->device)->queue, run)) {
+            return;
+        }
+        status = prepare_first_segment(run, true);
+    }
+    if (run->ticket.has_stepped_back) {
+        sl_lock(&runtime->lock);
+        sl_gate_pass(&runtime->gate, &run->ticket);
+        sl_unlock(&runtime->lock);
+    }
+    if (run->plan) {
+        int64_t share = atomic_load(&run->model->compiled->first_run_time) / KEEPING_SHARE;
+        atomic_store(&run->keeping_time, run->warm ? INT64_MAX : share);
+    }
     observe_run(run, SL_AT_START);
-    if (!sl_outcome_should_stop(&run->outcome)) {
-        sl_outcome_fail(&run->outcome, open_ports(run));
-    }
-    if (sl_outcome_has_error(&run->outcome)) {
-        finish(run);
-        return;
-    }
-    int64_t share = atomic_load(&run->model->compiled->first_run_time) / KEEPING_SHARE;
-    atomic_store(&run->keeping_time, run->warm ? INT64_MAX : share);
-    start_segment(&run->task, seat);
+    run_segment(run, status, seat);
 }

@@ -218,7 +218,7 @@ void sl_trace_release(sl_trace *trace) {
     sl_runtime *runtime = trace->runtime;
     for (sl_trace_chunk *chunk = atomic_load(&trace->first->newer); chunk;) {
         sl_trace_chunk *newer = atomic_load(&chunk->newer);
-        sl_release(&runtime->heap.lasting, chunk, chunk->bytes);
+        sl_heap_discard(&runtime->heap, chunk, chunk->bytes);
         chunk = newer;
     }
     sl_release(&runtime->heap.lasting, trace, sizeof *trace + trace->first->bytes);

@@ -33,7 +33,8 @@ typedef struct loop {
     sl_tile_function *function;
     void *context;
     const void *owner;
-    int cpu; /* its caller's */
+    int cpu;        /* its caller's */
+    bool is_narrow; /* each helper goes by the number of the vacancy that it fills */
 
     /* Under the pool's lock. */
     sl_link link;
@@ -47,7 +48,7 @@ static _Thread_local bool computing;
 static void *worker_main(void *argument);
 
 void sl_pool_init(sl_pool *pool, unsigned threads) {
-    *pool = (sl_pool){.threads = threads, .free_count = threads};
+    *pool = (sl_pool){.threads = threads, .free_count = threads, .most_workers = threads};
     sl_mutex_init(&pool->lock);
     sl_condition_init(&pool->work_came);
     sl_condition_init(&pool->helper_left);
@@ -55,6 +56,14 @@ void sl_pool_init(sl_pool *pool, unsigned threads) {
     for (unsigned i = 0; i < threads; i++) {
         pool->free_seats[i] = (unsigned char)(threads - 1 - i);
     }
+}
+
+unsigned sl_pool_limit_workers(sl_pool *pool, unsigned count) {
+    sl_lock(&pool->lock);
+    pool->most_workers = count;
+    unsigned started = pool->worker_count;
+    sl_unlock(&pool->lock);
+    return started;
 }
 
 bool sl_pool_is_computing(void) {
@@ -82,7 +91,7 @@ static void summon(sl_pool *pool) {
             sl_wake_one(&pool->work_came);
             continue;
         }
-        if (pool->worker_count == pool->threads || pool->stopping) {
+        if (pool->worker_count >= pool->most_workers || pool->stopping) {
             return;
         }
         sl_status refused = add_worker(pool);
@@ -144,6 +153,7 @@ static void step_aside(const loop *work) {
 }
 
 static void help(sl_pool *pool, loop *work, unsigned seat, bool is_worker) {
+    seat = work->is_narrow ? (unsigned)work->vacancies : seat;
     fill_vacancies(pool, work, 1);
     atomic_fetch_add_explicit(&work->helpers, 1, memory_order_relaxed);
     sl_unlock(&pool->lock);
@@ -310,9 +320,9 @@ static void await_helpers(sl_pool *pool, loop *work) {
     }
 }
 
-void sl_pool_loop(sl_pool *pool, unsigned seat, const void *owner, size_t count,
-                  sl_tile_function *function, void *context) {
-    size_t width = sl_size_min(count, pool->threads);
+static void lead_loop(sl_pool *pool, unsigned seat, unsigned seats, const void *owner, size_t count,
+                      sl_tile_function *function, void *context) {
+    size_t width = sl_size_min(count, seats);
     if (width <= 1) {
         for (size_t i = 0; i < count; i++) {
             function(context, i, seat);
@@ -325,6 +335,7 @@ void sl_pool_loop(sl_pool *pool, unsigned seat, const void *owner, size_t count,
     work.context = context;
     work.owner = owner;
     work.cpu = sl_current_cpu();
+    work.is_narrow = seats < pool->threads;
     work.vacancies = width - 1;
     work.caller_sleeps = false;
     atomic_init(&work.helpers, 0);
@@ -343,6 +354,17 @@ void sl_pool_loop(sl_pool *pool, unsigned seat, const void *owner, size_t count,
     sl_unlock(&pool->lock);
     await_helpers(pool, &work);
     atomic_fetch_sub_explicit(&pool->loops_running, 1, memory_order_relaxed);
+}
+
+void sl_pool_loop(sl_pool *pool, unsigned seat, const void *owner, size_t count,
+                  sl_tile_function *function, void *context) {
+    lead_loop(pool, seat, pool->threads, owner, count, function, context);
+}
+
+void sl_pool_loop_narrow(sl_pool *pool, unsigned width, const void *owner, size_t count,
+                         sl_tile_function *function, void *context) {
+    assert(width < pool->threads);
+    lead_loop(pool, 0, width, owner, count, function, context);
 }
 
 void sl_guest_init(sl_guest *guest) {

@@ -28,7 +28,7 @@ typedef struct sl_pool {
     unsigned sleeping; /* and not summoned */
     unsigned waking;   /* summoned, and not yet awake */
     bool stopping;
-    unsigned free_count, worker_count;
+    unsigned free_count, worker_count, most_workers;
     unsigned char free_seats[SL_MAX_THREADS]; /* a stack, so that warm scratch is reused */
     sl_thread workers[SL_MAX_THREADS];
 
@@ -39,6 +39,9 @@ typedef struct sl_pool {
 
 /* Starts no thread. In a forked child, this is also how the parent's pool is forgotten. */
 void sl_pool_init(sl_pool *pool, unsigned threads);
+
+/* No worker starts from now on if there are `count`, which is at least 1. Returns how many have. */
+unsigned sl_pool_limit_workers(sl_pool *pool, unsigned count);
 
 /* Makes sure of one worker, so that every task submitted from now on will run. Fails once
  * the pool has been stopped. */
@@ -59,6 +62,11 @@ typedef void sl_tile_function(void *context, size_t index, unsigned seat);
  * returns when all have ended. It never waits for a thread that has not joined in. */
 void sl_pool_loop(sl_pool *pool, unsigned seat, const void *owner, size_t count,
                   sl_tile_function *function, void *context);
+
+/* The same on at most `width` seats, fewer than the pool has, which `function` is given as numbers
+ * below that. */
+void sl_pool_loop_narrow(sl_pool *pool, unsigned width, const void *owner, size_t count,
+                         sl_tile_function *function, void *context);
 
 /* A caller that works only on tasks and loops whose `owner` is this guest, so that another run
  * cannot hold it up. */

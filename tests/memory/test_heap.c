@@ -158,7 +158,7 @@ static void an_aim_holds_back_what_is_optional_and_refuses_nothing(void **state)
     assert_ok(sl_allocate(&heap.lasting, 4 * SL_MIB, &needed));
     assert_null(sl_heap_allocate_if_room(&heap, 1));
     sl_release(&heap.lasting, needed, 4 * SL_MIB);
-    sl_release(&heap.lasting, optional, 2 * SL_MIB);
+    sl_release(&heap.cached, optional, 2 * SL_MIB);
     assert_int_equal(used(&heap), 0);
 }
 

@@ -8,12 +8,12 @@ static void a_charge_fits_exactly_or_says_what_it_needs(void **state) {
     sl_ledger ledger;
     sl_ledger_init(&ledger, 100);
     assert_ok(sl_ledger_charge(&ledger, 60));
-    assert_false(sl_ledger_try_charge(&ledger, 41));
+    assert_false(sl_ledger_try_charge(&ledger, 41, SIZE_MAX));
     sl_status status = sl_ledger_charge(&ledger, 41);
     assert_int_equal(sl_status_minimum_bytes(status), 101);
     assert_fails(status, SL_CODE_BUDGET, "needs at least 101 bytes; the memory limit is 100 bytes");
     assert_fails(sl_ledger_charge(&ledger, SIZE_MAX - 10), SL_CODE_BUDGET, "");
-    assert_true(sl_ledger_try_charge(&ledger, 40));
+    assert_true(sl_ledger_try_charge(&ledger, 40, SIZE_MAX));
     sl_ledger_refund(&ledger, 70);
     assert_int_equal(sl_ledger_balance(&ledger).used, 30);
     assert_int_equal(sl_ledger_balance(&ledger).peak, 100);
@@ -59,7 +59,7 @@ static void a_charge_waits_only_for_releases_that_would_make_room(void **state) 
 
 static void *charge_and_release(void *ledger) {
     for (int i = 0; i < 5000; i++) {
-        if (sl_ledger_try_charge(ledger, 40)) {
+        if (sl_ledger_try_charge(ledger, 40, SIZE_MAX)) {
             sl_ledger_begin_release(ledger, 40);
             sl_ledger_end_release(ledger, 40);
         }

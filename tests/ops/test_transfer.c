@@ -248,7 +248,7 @@ static int64_t bytes_per_call(const sl_op *op, int64_t channels, bool file_is_ch
     int64_t calls = count_calls() - before;
     sl_extent_close(&extent);
     free(data);
-    return (int64_t)sl_tensor_bytes(&file) / 2 / calls;
+    return (int64_t)sl_tensor_bytes(&file) / 2 / sl_max(calls, 1);
 }
 
 static void moves_a_band_of_an_image_in_few_calls(void **state) {

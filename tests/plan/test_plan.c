@@ -41,8 +41,7 @@ static const sl_plan *plan_for(fixture *f, const char *text, sl_tensor shape, bo
                           .last_reader = last_reader,
                           .weights = &f->weights,
                           .allocator = &f->heap.lasting,
-                          .threads = 2,
-                          .compact = compact};
+                          .threads = 2};
     assert_ok(sl_kernels_select(&planner.kernels));
     sl_live input = {.tensor = shape};
     sl_tensor_set_dense(&input.tensor);
@@ -50,7 +49,8 @@ static const sl_plan *plan_for(fixture *f, const char *text, sl_tensor shape, bo
     for (size_t i = 0; i < f->graph->inputs.count; i++) {
         live[f->graph->inputs.items[i]] = &input;
     }
-    assert_ok(sl_plan_create(&planner, 0, live, &f->plan));
+    assert_ok(sl_plan_create(&planner, (sl_plan_terms){.compact = compact, .target = SIZE_MAX}, 0,
+                             live, &f->plan));
     assert_true(f->plan->is_last);
     return f->plan;
 }
@@ -59,6 +59,7 @@ static void finish(fixture *f) {
     sl_plan_release(f->plan);
     sl_weights_destroy(&f->weights);
     sl_graph_destroy(f->graph);
+    sl_heap_trim(&f->heap);
     assert_int_equal(sl_ledger_balance(&f->heap.ledger).used, 0);
 }
 
