@@ -14,7 +14,7 @@ WITH_TESTS := -DSLUICE_TESTS=ON $(if $(filter x86_64,$(shell uname -m)),-DSLUICE
 SLUICE := $(abspath $(BUILD))/sluice
 IN_BUILD := PYTHONPATH="$(abspath $(BUILD))/python" SLUICE_EXECUTABLE="$(SLUICE)"
 
-.PHONY: all test sanitize demo bench bench-scheduler verify lint format clean
+.PHONY: all test sanitize demo bench bench-budget bench-scheduler verify lint format clean
 .NOTPARALLEL:
 
 all:
@@ -42,6 +42,10 @@ bench: all
 	@scripts/setup bench
 	"$(PYTHON)" bench/models.py
 	$(IN_BUILD) "$(PYTHON)" bench/compare.py --sluice "$(SLUICE)" $(ARGS)
+
+bench-budget: all
+	@scripts/setup bench
+	"$(PYTHON)" bench/budget.py --sluice "$(SLUICE)" $(ARGS)
 
 bench-scheduler: all
 	@scripts/setup scheduler

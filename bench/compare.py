@@ -162,6 +162,12 @@ def version(module: str) -> str:
     return str(importlib.import_module(module).__version__)
 
 
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *cells in rows:
+        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="   ")
+
+
 def report(results: Sequence[Result], options: argparse.Namespace) -> None:
     print(
         f"Sluice {version('sluice')}, ONNX Runtime {version('onnxruntime')}, "
@@ -169,10 +175,7 @@ def report(results: Sequence[Result], options: argparse.Namespace) -> None:
         f"{cpu_name()}, {len(os.sched_getaffinity(0))} CPUs available, "
         f"{options.threads} threads for each engine\n"
     )
-    rows = [list(HEADINGS), *map(table_row, results)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *cells in rows:
-        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="   ")
+    print_table([list(HEADINGS), *map(table_row, results)])
     legend = LEGEND.format(
         length=models.DEFAULT_LENGTH,
         rounds=options.rounds,

@@ -4,6 +4,7 @@
 #include "invent.h"
 #include "profile.h"
 #include "summary.h"
+#include "sweep.h"
 #include "system.h"
 #include "text.h"
 
@@ -122,6 +123,9 @@ static outcome bench_session(session *self, double *times, size_t most, timings 
 }
 
 static outcome bench(const command_line *line) {
+    if (line->sweep) {
+        return sweep(line);
+    }
     size_t most = line->runs ? line->runs : MOST_RUNS;
     double *times = malloc(most * sizeof *times);
     if (!times) {
@@ -140,9 +144,10 @@ static outcome bench(const command_line *line) {
 
 const command bench_command = {
     .name = "bench",
-    .synopsis = " MODEL [-i NAME=FILE]... [--dim NAME=N]... [--runs N] [--profile]",
+    .synopsis = " MODEL [-i NAME=FILE]... [--dim NAME=N]... [--runs N] [--profile | --sweep]",
     .summary = "Times loading, the first run and warm runs. Makes up missing inputs.",
-    .examples = "  sluice bench bert.onnx --dim batch=1 --dim length=128 --memory 64M\n",
+    .examples = "  sluice bench bert.onnx --dim batch=1 --dim length=128 --memory 64M\n"
+                "  sluice bench resnet50.onnx --dim batch=1 --sweep\n",
     .takes = TAKES_MODEL | TAKES_DIMS | TAKES_RUNS | TAKES_TRACE,
     .run = bench,
 };

@@ -7,11 +7,6 @@
 #include "json.h"
 #include "text.h"
 
-typedef struct minimum {
-    bool known, exact;
-    size_t bytes;
-} minimum;
-
 static const char *kind_name(sl_kind kind) {
     switch (kind) {
     case SL_KIND_TENSOR: return "tensor";
@@ -214,13 +209,8 @@ static outcome inspect_session(session *self) {
 
     /* A model that cannot be planned is still described. */
     minimum needed = {0};
-    outcome planned = OUTCOME_DONE;
     bool supported = count_unsupported(self->info) == 0;
-    if (complete && supported) {
-        planned = report(sl_model_minimum_memory(self->model, self->inputs, self->input_count, NULL,
-                                                 &needed.bytes, &needed.exact));
-        needed.known = planned == OUTCOME_DONE;
-    }
+    outcome planned = complete && supported ? session_minimum(self, &needed) : OUTCOME_DONE;
     if (self->line->json) {
         TRY(print_json(self->info, &needed));
         return planned;
@@ -233,11 +223,7 @@ static outcome inspect_session(session *self) {
 }
 
 static outcome inspect(const command_line *line) {
-    /* With no limit at all the library plans for speed, and the plan would not be the smallest. */
-    command_line limited = *line;
-    if (memory_limit(line) == 0) {
-        limited.runtime.memory = SIZE_MAX / 2;
-    }
+    command_line limited = with_some_limit(line);
     session self = {.line = &limited, .model_options.allow_unsupported = true};
     outcome result = inspect_session(&self);
     session_close(&self);

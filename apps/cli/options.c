@@ -93,6 +93,12 @@ static outcome set_profile(command_line *line, char *value) {
     return OUTCOME_DONE;
 }
 
+static outcome set_sweep(command_line *line, char *value) {
+    (void)value;
+    line->sweep = true;
+    return OUTCOME_DONE;
+}
+
 static outcome set_trace(command_line *line, char *value) {
     line->trace_path = value;
     return OUTCOME_DONE;
@@ -126,6 +132,12 @@ static outcome set_spill(command_line *line, char *value) {
     return OUTCOME_DONE;
 }
 
+static outcome set_direct_io(command_line *line, char *value) {
+    (void)value;
+    line->runtime.direct_io = true;
+    return OUTCOME_DONE;
+}
+
 static outcome set_json(command_line *line, char *value) {
     (void)value;
     line->json = true;
@@ -154,11 +166,13 @@ static const option options[] = {
     {"--dim", NULL, "NAME=N", TAKES_DIMS, set_dim, "the length of a free dimension"},
     {"--runs", NULL, "N", TAKES_RUNS, set_runs, "timed runs (default: a second's worth)"},
     {"--profile", NULL, NULL, TAKES_RUNS, set_profile, "add each operator's time and GFLOP/s"},
+    {"--sweep", NULL, NULL, TAKES_RUNS, set_sweep, "time each budget down to the minimum"},
     {"--trace", NULL, "FILE", TAKES_TRACE, set_trace, "write a Chrome trace, for Perfetto"},
     {"--memory", NULL, "SIZE", 0, set_memory, "cap the process: 64M, 1.5G (SLUICE_MEMORY)"},
     {"--threads", NULL, "N", 0, set_threads, "how many compute at once (SLUICE_THREADS)"},
     {"--device", NULL, "NAME", 0, set_device, "one of `sluice devices` (SLUICE_DEVICE)"},
-    {"--spill", NULL, "DIR", 0, set_spill, "where spilled tensors go (SLUICE_SPILL)"},
+    {"--spill", NULL, "DIR", 0, set_spill, "a folder for what does not fit (SLUICE_SPILL)"},
+    {"--direct-io", NULL, NULL, 0, set_direct_io, "bypass the page cache (SLUICE_DIRECT_IO=1)"},
     {"--json", NULL, NULL, 0, set_json, "print one JSON object"},
     {"--help", "-h", NULL, 0, set_help, "print this help"},
     {0},

@@ -32,6 +32,7 @@ typedef struct command_line {
     size_t runs; /* 0 when not given */
     sl_runtime_options runtime;
     bool profile;
+    bool sweep;
     bool json;
     bool help;
 } command_line;

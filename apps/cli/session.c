@@ -45,6 +45,14 @@ size_t memory_limit(const command_line *line) {
     return limit;
 }
 
+command_line with_some_limit(const command_line *line) {
+    command_line limited = *line;
+    if (memory_limit(line) == 0) {
+        limited.runtime.memory = SIZE_MAX / 2;
+    }
+    return limited;
+}
+
 /* Inputs are read before there is a Runtime to refuse them, and reading must not break the limit.
  * Only a .npy file's size tells how much memory it will take. */
 static outcome check_room_for_inputs(const command_line *line, size_t limit) {
@@ -152,6 +160,13 @@ outcome session_open(session *self) {
 outcome session_reopen(session *self) {
     unload(self);
     return load(self);
+}
+
+outcome session_minimum(session *self, minimum *needed) {
+    TRY(report(sl_model_minimum_memory(self->model, self->inputs, self->input_count, NULL,
+                                       &needed->bytes, &needed->exact)));
+    needed->known = true;
+    return OUTCOME_DONE;
 }
 
 outcome session_run(session *self, sl_run_options options, double *elapsed_ms) {

@@ -22,6 +22,10 @@ typedef struct session {
 /* From --memory or SLUICE_MEMORY; 0 when neither gives one. */
 size_t memory_limit(const command_line *line);
 
+/* `line`, with a vast limit if it has none: with none at all the library plans for speed, and the
+ * plan would not be the smallest. */
+command_line with_some_limit(const command_line *line);
+
 /* Makes a Runtime from the command line's options, with room set aside for the executable. */
 outcome create_runtime(const command_line *line, size_t held_bytes, sl_runtime **runtime);
 
@@ -38,6 +42,14 @@ outcome session_add_input(session *self, const char *name, sl_value *value);
 
 /* Loads the model again, into a Runtime that has room set aside for the inputs added since. */
 outcome session_reopen(session *self);
+
+typedef struct minimum {
+    bool known, exact;
+    size_t bytes;
+} minimum;
+
+/* The smallest limit with which session_run works. The session must have a limit. */
+outcome session_minimum(session *self, minimum *needed);
 
 /* Replaces `outputs`. Fills in `options.size`. */
 outcome session_run(session *self, sl_run_options options, double *elapsed_ms);

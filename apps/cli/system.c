@@ -1,14 +1,16 @@
-/* Streams, clocks and folders on Linux. */
+/* Streams, clocks, processes and folders on Linux. */
 #include "system.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -67,6 +69,60 @@ void return_freed_memory(void) {
     /* Setting it at all stops glibc from raising it to the size of the largest block freed. */
     mallopt(M_MMAP_THRESHOLD, 64 * 1024);
 #endif
+}
+
+/* Returns 0 or an errno value. */
+static int spawn_into(int descriptor, char *const *arguments, pid_t *child) {
+    posix_spawn_file_actions_t actions;
+    int error = posix_spawn_file_actions_init(&actions);
+    if (error) {
+        return error;
+    }
+    error = posix_spawn_file_actions_adddup2(&actions, descriptor, STDOUT_FILENO);
+    error = error ? error : posix_spawn_file_actions_adddup2(&actions, descriptor, STDERR_FILENO);
+    error =
+        error ? error : posix_spawn(child, "/proc/self/exe", &actions, NULL, arguments, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    return error;
+}
+
+/* Closes `descriptor`. NULL if nothing could be read. */
+static char *read_to_end(int descriptor) {
+    FILE *stream = fdopen(descriptor, "r");
+    char *text = NULL;
+    size_t capacity = 0;
+    if (!stream || getdelim(&text, &capacity, '\0', stream) < 0) {
+        free(text);
+        text = NULL;
+    }
+    (void)(stream ? fclose(stream) : close(descriptor));
+    return text;
+}
+
+outcome run_again(char *const *arguments, char **printed) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0) {
+        return FAIL(OUTCOME_FAILED, "cannot make a pipe: %s", strerror(errno));
+    }
+    (void)signal(SIGCHLD, SIG_DFL); /* if it came ignored, the exit status would be lost */
+    pid_t child = 0;
+    int error = spawn_into(ends[1], arguments, &child);
+    (void)close(ends[1]);
+    *printed = read_to_end(ends[0]);
+    int status = 0;
+    if (error || waitpid(child, &status, 0) < 0) {
+        return FAIL(OUTCOME_FAILED, "cannot run /proc/self/exe: %s",
+                    strerror(error ? error : errno));
+    }
+    if (*printed && status != 0) {
+        (void)fputs(*printed, stderr);
+    }
+    if (!*printed || !WIFEXITED(status)) {
+        return FAIL(OUTCOME_FAILED, "`sluice %s` ended early: %s", arguments[1],
+                    WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it printed nothing");
+    }
+    int code = WEXITSTATUS(status);
+    return code <= OUTCOME_BUDGET ? (outcome)code : OUTCOME_FAILED;
 }
 
 bool path_exists(const char *path) {
