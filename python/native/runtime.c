@@ -9,11 +9,13 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     (void)keywords;
     sl_runtime_options options = {.size = sizeof options};
     Py_ssize_t memory = 0;
-    if (!PyArg_ParseTuple(arguments, "nIyyII", &memory, &options.threads, &options.device,
-                          &options.spill, &options.max_active, &options.max_waiting)) {
+    int direct_io = 0;
+    if (!PyArg_ParseTuple(arguments, "nIyypII", &memory, &options.threads, &options.device,
+                          &options.spill, &direct_io, &options.max_active, &options.max_waiting)) {
         return NULL;
     }
     options.memory = (size_t)memory;
+    options.direct_io = direct_io;
     options.device = options.device[0] ? options.device : NULL;
     options.spill = options.spill[0] ? options.spill : NULL;
 
@@ -52,6 +54,19 @@ static PyObject *runtime_load(PyObject *self, PyObject *arguments) {
     return model_create(state_of(self), runtime, model, is_path ? NULL : source);
 }
 
+static PyObject *runtime_set_memory(PyObject *self, PyObject *argument) {
+    size_t memory = PyLong_AsSize_t(argument);
+    sl_runtime *runtime = PyErr_Occurred() ? NULL : handle_enter(self);
+    if (!runtime) {
+        return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    sl_status status = sl_runtime_set_memory(runtime, memory);
+    PyEval_RestoreThread(thread);
+    handle_leave(self);
+    return status ? raise_status(state_of(self), status) : Py_NewRef(Py_None);
+}
+
 static PyObject *number(uint64_t value) {
     return PyLong_FromUnsignedLongLong(value);
 }
@@ -73,13 +88,14 @@ static PyObject *runtime_stats(PyObject *self, PyObject *unused) {
     handle_leave(self);
     bool limited = stats.memory_limit != 0;
     /* clang-format off */
-    return Py_BuildValue("{sN sN sN sN sN sN sN sN sN sN sN}",
+    return Py_BuildValue("{sN sN sN sN sN sN sN sN sN sN sN sN}",
                          "memory_limit", number_if(limited, stats.memory_limit),
                          "memory_used", number(stats.memory_used),
                          "memory_peak", number(stats.memory_peak),
                          "memory_available", number_if(limited, stats.memory_available),
                          "weights_resident", number(stats.weights_resident),
                          "bytes_read", number(stats.bytes_read),
+                         "bytes_spilled", number(stats.bytes_spilled),
                          "runs", number(stats.runs),
                          "runs_active", number(stats.runs_active),
                          "runs_waiting", number(stats.runs_waiting),
@@ -106,9 +122,13 @@ static PyObject *runtime_devices(PyObject *self, PyObject *unused) {
 }
 
 static PyMethodDef methods[] = {
-    {"load", runtime_load, METH_VARARGS, NULL},         {"stats", runtime_stats, METH_NOARGS, NULL},
-    {"devices", runtime_devices, METH_NOARGS, NULL},    {"close", handle_close, METH_NOARGS, NULL},
-    {"is_closed", handle_is_closed, METH_NOARGS, NULL}, {0},
+    {"load", runtime_load, METH_VARARGS, NULL},
+    {"set_memory", runtime_set_memory, METH_O, NULL},
+    {"stats", runtime_stats, METH_NOARGS, NULL},
+    {"devices", runtime_devices, METH_NOARGS, NULL},
+    {"close", handle_close, METH_NOARGS, NULL},
+    {"is_closed", handle_is_closed, METH_NOARGS, NULL},
+    {0},
 };
 
 static PyType_Slot slots[] = {

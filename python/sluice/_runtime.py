@@ -27,6 +27,7 @@ class Stats(TypedDict):
     memory_available: int | None
     weights_resident: int
     bytes_read: int
+    bytes_spilled: int
     runs: int
     runs_active: int
     runs_waiting: int
@@ -47,7 +48,9 @@ def _count(value: int | None, what: str) -> int:
     return 0 if value is None else whole_number(value, what, 1, _LARGEST_COUNT)
 
 
-def _size(memory: int | str) -> int:
+def _size(memory: int | str | None) -> int:
+    if memory is None:
+        return 0
     size = _native.parse_size(encode(memory, "memory")) if isinstance(memory, str) else memory
     return whole_number(size, "memory", 1, sys.maxsize)
 
@@ -66,8 +69,9 @@ class Runtime:
     """One memory limit and one pool of threads, shared by any number of models.
 
     `memory` is bytes, or a size such as "64M". An option left out comes from SLUICE_MEMORY,
-    SLUICE_THREADS, SLUICE_DEVICE or SLUICE_SPILL. At most `max_active` runs are in progress at
-    once, and `max_waiting` more wait for their turn; any others raise BusyError.
+    SLUICE_THREADS, SLUICE_DEVICE, SLUICE_SPILL or SLUICE_DIRECT_IO. `direct_io` keeps model and
+    spill files out of the page cache. At most `max_active` runs are in progress at once, and
+    `max_waiting` more wait for their turn; any others raise BusyError.
     """
 
     def __init__(
@@ -77,14 +81,16 @@ class Runtime:
         device: str | None = None,
         spill: _Path | None = None,
         *,
+        direct_io: bool = False,
         max_active: int | None = None,
         max_waiting: int | None = None,
     ) -> None:
         self._native = _native.Runtime(
-            0 if memory is None else _size(memory),
+            _size(memory),
             _count(threads, "threads"),
             b"" if device is None else encode(device, "device"),
             b"" if spill is None else _path(spill, "spill must be a path"),
+            direct_io,
             _count(max_active, "max_active"),
             _count(max_waiting, "max_waiting"),
         )
@@ -103,6 +109,19 @@ class Runtime:
         if self.closed:  # by another thread, which may not have seen this model
             model.close()
         return model
+
+    @property
+    def memory(self) -> int | None:
+        """The limit in bytes, or None. It may be set, in any form that the constructor takes.
+
+        A higher limit holds at once. Any other waits for the runs in progress, and returns when the
+        memory above it is back with the system; or it raises BudgetError and changes nothing.
+        """
+        return self.stats()["memory_limit"]
+
+    @memory.setter
+    def memory(self, memory: int | str | None) -> None:
+        self._native.set_memory(_size(memory))
 
     def stats(self) -> Stats:
         return cast(Stats, self._native.stats())
