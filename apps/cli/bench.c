@@ -1,6 +1,7 @@
 /* sluice bench: times the load, the first run and the steady state. */
 #include <stdlib.h>
 
+#include "inputs.h"
 #include "invent.h"
 #include "profile.h"
 #include "summary.h"
@@ -113,7 +114,7 @@ static outcome bench_session(session *self, double *times, size_t most, timings 
     bool complete = false;
     TRY(session_open(self));
     TRY(invent_shapes(self, true, &complete));
-    TRY(invent_elements(self));
+    TRY(inputs_place(self));
     TRY(time_runs(self, times, most, found));
     sl_stats stats = {.size = sizeof stats};
     sl_runtime_stats(self->runtime, &stats);
@@ -132,7 +133,9 @@ static outcome bench(const command_line *line) {
         return FAIL_OUT_OF_MEMORY();
     }
     /* Twice over, since qsort may make a copy. */
-    session self = {.line = line, .held_bytes = most > MOST_RUNS ? 2 * most * sizeof *times : 0};
+    session self = {.line = line,
+                    .repeats = true,
+                    .held_bytes = most > MOST_RUNS ? 2 * most * sizeof *times : 0};
     self.held_bytes += line->profile ? PROFILE_ALLOWANCE : 0;
     timings found = {0};
     outcome result = bench_session(&self, times, most, &found);

@@ -36,7 +36,7 @@ static void print_json(sl_runtime *runtime, unsigned threads) {
 
 static outcome devices(const command_line *line) {
     sl_runtime *runtime = NULL;
-    TRY(create_runtime(line, 0, &runtime));
+    TRY(create_runtime(line, &runtime));
     sl_stats stats = {.size = sizeof stats};
     sl_runtime_stats(runtime, &stats);
     (line->json ? print_json : print_devices)(runtime, stats.threads);

@@ -5,6 +5,7 @@
 
 #include "invent.h"
 #include "json.h"
+#include "minimum.h"
 #include "text.h"
 
 static const char *kind_name(sl_kind kind) {
@@ -71,7 +72,7 @@ static void print_operators(const char *heading, const sl_model_info *info, bool
     }
 }
 
-static void print_description(const sl_model_info *info, const minimum *needed) {
+static void print_description(const sl_model_info *info, const sl_minimum *needed) {
     if (info->producer[0]) {
         printf("producer: ");
         print_text(info->producer);
@@ -91,9 +92,14 @@ static void print_description(const sl_model_info *info, const minimum *needed) 
         print_operators("unsupported operators", info, false);
     }
     printf("weights: %s\n", format_size(info->weight_bytes).text);
-    if (needed->known) {
+    if (needed->bytes) {
         printf("minimum memory: %s (%zu bytes)%s\n", format_size(needed->bytes).text, needed->bytes,
                needed->exact ? "" : ", a lower bound: some shapes depend on data");
+        printf("  set by node \"");
+        print_text(needed->node);
+        printf("\", ");
+        print_text(needed->node_type);
+        putchar('\n');
     }
 }
 
@@ -180,7 +186,7 @@ static void json_unsupported(json *writer, const sl_model_info *info) {
     json_close(writer, ']');
 }
 
-static outcome print_json(const sl_model_info *info, const minimum *needed) {
+static outcome print_json(const sl_model_info *info, const sl_minimum *needed) {
     json writer = {0};
     json_open(&writer, NULL, '{');
     json_string(&writer, "producer", info->producer);
@@ -194,9 +200,10 @@ static outcome print_json(const sl_model_info *info, const minimum *needed) {
     TRY(json_operators(&writer, info));
     json_unsupported(&writer, info);
     json_unsigned(&writer, "weight_bytes", info->weight_bytes);
-    if (needed->known) {
+    if (needed->bytes) {
         json_unsigned(&writer, "minimum_memory_bytes", needed->bytes);
         json_bool(&writer, "minimum_memory_is_lower_bound", !needed->exact);
+        json_string(&writer, "minimum_memory_node", needed->node);
     }
     json_close(&writer, '}');
     return OUTCOME_DONE;
@@ -208,9 +215,16 @@ static outcome inspect_session(session *self) {
     TRY(invent_shapes(self, false, &complete));
 
     /* A model that cannot be planned is still described. */
-    minimum needed = {0};
+    sl_minimum needed = {0};
     bool supported = count_unsupported(self->info) == 0;
-    outcome planned = complete && supported ? session_minimum(self, &needed) : OUTCOME_DONE;
+    outcome planned = complete && supported ? find_minimum(self, &needed) : OUTCOME_DONE;
+    if (self->refusal && needed.bytes) {
+        return refuse(self);
+    }
+    if (self->refusal) {
+        return FAIL(OUTCOME_BUDGET, "%s; what a run needs depends on the inputs' shapes",
+                    sl_status_message(self->refusal));
+    }
     if (self->line->json) {
         TRY(print_json(self->info, &needed));
         return planned;

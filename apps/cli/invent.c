@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "inputs.h"
+
 static const char *dim_name(const sl_port *port, int axis) {
     return port->dim_names ? port->dim_names[axis] : NULL;
 }
@@ -33,7 +35,7 @@ static int64_t length_in_inputs(const session *self, const char *name, bool *dec
         for (int axis = 0; axis < port->rank; axis++) {
             if (names_dim(name, port, axis)) {
                 *declared = true;
-                const sl_value *value = session_find_input(self, port->name);
+                const sl_value *value = inputs_find(self, port->name);
                 if (value && sl_value_rank(value) == port->rank) {
                     return sl_value_dims(value)[axis];
                 }
@@ -103,7 +105,7 @@ static outcome add_shape(session *self, const sl_port *port, const int64_t *dims
         sl_status_release(status);
         return OUTCOME_FAILED;
     }
-    return session_add_input(self, port->name, shape);
+    return inputs_add(self, port->name, shape);
 }
 
 static outcome invent_shape(session *self, const sl_port *port, bool guess, bool *complete) {
@@ -131,10 +133,11 @@ outcome invent_shapes(session *self, bool guess, bool *complete) {
     *complete = true;
     for (size_t i = 0; i < self->info->input_count; i++) {
         const sl_port *port = &self->info->inputs[i];
-        if (!session_find_input(self, port->name)) {
+        if (!inputs_find(self, port->name)) {
             TRY(invent_shape(self, port, guess, complete));
         }
     }
+    self->holds_made_up = self->repeats && memory_limit(self->line) && !can_spill(self->line);
     bool added = self->input_count > self->line->input_count;
     return added && *complete ? session_reopen(self) : OUTCOME_DONE;
 }
@@ -166,31 +169,40 @@ static void store(void *data, sl_dtype dtype, size_t index, float number) {
     }
 }
 
+typedef struct filling {
+    sl_dtype dtype;
+    uint64_t *state; /* NULL if every element is `constant` */
+    float constant;
+} filling;
+
 /* Integers are 1: an index into any vocabulary, and a mask that hides nothing. Token types are 0,
  * since their table may have a single row. */
-static void fill(const char *name, sl_value *value, uint64_t *state) {
-    sl_dtype dtype = sl_value_dtype(value);
+static filling choose_filling(const char *name, sl_dtype dtype, uint64_t *state) {
     bool is_float =
         dtype == SL_FLOAT32 || dtype == SL_FLOAT64 || dtype == SL_FLOAT16 || dtype == SL_BFLOAT16;
-    bool random = is_float && !strcasestr(name, "mask");
-    float constant = !is_float && (strcasestr(name, "type") || strcasestr(name, "segment")) ? 0 : 1;
-    void *data = sl_value_data(value);
-    size_t count = sl_value_count(value);
+    bool is_type = !is_float && (strcasestr(name, "type") || strcasestr(name, "segment"));
+    return (filling){.dtype = dtype,
+                     .state = is_float && !strcasestr(name, "mask") ? state : NULL,
+                     .constant = is_type ? 0 : 1};
+}
+
+static void fill(void *context, size_t count, void *elements) {
+    const filling *with = context;
     for (size_t i = 0; i < count; i++) {
-        store(data, dtype, i, random ? next_float(state) : constant);
+        store(elements, with->dtype, i, with->state ? next_float(with->state) : with->constant);
     }
 }
 
-outcome invent_elements(session *self) {
-    uint64_t state = 0;
-    for (size_t i = self->line->input_count; i < self->input_count; i++) {
-        sl_value *shape = (sl_value *)self->inputs[i].value;
-        sl_value *value = NULL;
-        TRY(report(sl_value_create(sl_value_dtype(shape), sl_value_rank(shape),
-                                   sl_value_dims(shape), &value)));
-        fill(self->inputs[i].name, value, &state);
-        sl_value_release(shape);
-        self->inputs[i].value = value;
+outcome invent_elements(const session *self, const sl_input *shape, bool in_file, uint64_t *state,
+                        sl_value **value) {
+    filling with = choose_filling(shape->name, sl_value_dtype(shape->value), state);
+    int rank = sl_value_rank(shape->value);
+    const int64_t *dims = sl_value_dims(shape->value);
+    if (in_file) {
+        return report(sl_value_create_in_file(with.dtype, rank, dims, spill_folder(self->line),
+                                              fill, &with, value));
     }
+    TRY(report(sl_value_create(with.dtype, rank, dims, value)));
+    fill(&with, sl_value_count(*value), sl_value_data(*value));
     return OUTCOME_DONE;
 }

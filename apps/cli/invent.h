@@ -9,7 +9,9 @@
  * both it is 1, with a note, if `guess`; if not, `complete` is set false and the input left out. */
 outcome invent_shapes(session *self, bool guess, bool *complete);
 
-/* Gives those inputs elements, the same ones every time. */
-outcome invent_elements(session *self);
+/* Makes the value for one of those shapes. `state` starts at zero and goes from one input to the
+ * next, so the elements are the same every time. */
+outcome invent_elements(const session *self, const sl_input *shape, bool in_file, uint64_t *state,
+                        sl_value **value);
 
 #endif

@@ -2,6 +2,8 @@
 #ifndef SLUICE_CLI_REPORT_H
 #define SLUICE_CLI_REPORT_H
 
+#include <stdbool.h>
+
 #include "sluice/status.h"
 
 /* Whoever returns anything but OUTCOME_DONE has already said why. */
@@ -30,11 +32,15 @@ void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Prints and releases an error, and those that followed it. */
 void note_status(sl_status status);
 
+static inline bool is_refusal(sl_status status) {
+    return sl_status_code(status) == SL_CODE_BUDGET;
+}
+
 static inline outcome report(sl_status status) {
     if (!status) {
         return OUTCOME_DONE;
     }
-    outcome result = sl_status_code(status) == SL_CODE_BUDGET ? OUTCOME_BUDGET : OUTCOME_FAILED;
+    outcome result = is_refusal(status) ? OUTCOME_BUDGET : OUTCOME_FAILED;
     note_status(status);
     return result;
 }

@@ -2,12 +2,12 @@
 #include <stdlib.h>
 
 #include "filenames.h"
-#include "session.h"
+#include "inputs.h"
 #include "summary.h"
 #include "system.h"
 #include "text.h"
 
-static void print_outputs(const session *self, char *const *paths) {
+static void print_outputs(const session *self, char *const *paths, const summary *found) {
     for (size_t i = 0; i < self->info->output_count; i++) {
         print_text(self->info->outputs[i].name);
         printf(": ");
@@ -17,11 +17,12 @@ static void print_outputs(const session *self, char *const *paths) {
             print_text(paths[i]);
         }
         putchar('\n');
-        print_elements(self->outputs[i]);
+        print_elements(&found[i]);
     }
 }
 
-static void print_json(const session *self, char *const *paths, double run_ms) {
+static void print_json(const session *self, char *const *paths, const summary *found,
+                       double run_ms) {
     json writer = {0};
     json_open(&writer, NULL, '{');
     json_open(&writer, "outputs", '[');
@@ -29,7 +30,7 @@ static void print_json(const session *self, char *const *paths, double run_ms) {
         json_open(&writer, NULL, '{');
         json_string(&writer, "name", self->info->outputs[i].name);
         json_type(&writer, self->outputs[i]);
-        json_elements(&writer, self->outputs[i]);
+        json_elements(&writer, &found[i]);
         json_string(&writer, "file", paths[i]);
         json_close(&writer, '}');
     }
@@ -40,23 +41,25 @@ static void print_json(const session *self, char *const *paths, double run_ms) {
     json_close(&writer, '}');
 }
 
-static outcome run_and_write(session *self, char **paths) {
+static outcome run_and_write(session *self, char **paths, summary *found) {
     const char *folder = self->line->output_folder;
     size_t count = self->info->output_count;
     if (folder) { /* before the run, which may be long */
         TRY(make_folder(folder));
         TRY(choose_paths(folder, self->info->outputs, count, paths));
     }
+    TRY(inputs_place(self));
     double run_ms = 0;
     TRY(self->line->trace_path ? session_trace(self, 1, &run_ms)
                                : session_run(self, (sl_run_options){0}, &run_ms));
-    for (size_t i = 0; folder && i < count; i++) {
-        TRY(report(sl_value_write(self->outputs[i], paths[i])));
+    for (size_t i = 0; i < count; i++) {
+        TRY(summarise_value(self->outputs[i], &found[i]));
+        TRY(folder ? report(sl_value_write(self->outputs[i], paths[i])) : OUTCOME_DONE);
     }
     if (self->line->json) {
-        print_json(self, paths, run_ms);
+        print_json(self, paths, found, run_ms);
     } else {
-        print_outputs(self, paths);
+        print_outputs(self, paths, found);
     }
     return OUTCOME_DONE;
 }
@@ -65,14 +68,18 @@ static outcome run_session(session *self) {
     TRY(session_open(self));
     size_t count = self->info->output_count;
     char **paths = calloc(count + 1, sizeof *paths);
-    if (!paths) {
-        return FAIL_OUT_OF_MEMORY();
+    summary *found = calloc(count + 1, sizeof *found);
+    outcome result = OUTCOME_FAILED;
+    if (paths && found) {
+        result = run_and_write(self, paths, found);
+    } else {
+        note("out of memory");
     }
-    outcome result = run_and_write(self, paths);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; paths && i < count; i++) {
         free(paths[i]);
     }
     free(paths);
+    free(found);
     return result;
 }
 

@@ -4,36 +4,26 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "inputs.h"
+#include "minimum.h"
 #include "system.h"
-#include "text.h"
 
 /* What the process has resident that the Runtime does not count: its code, libc, the main stack
  * and the command's small tables. docs/cli.md has the measurement behind it. */
 #define PROCESS_ALLOWANCE ((size_t)3 << 20)
 
-static size_t add_sizes(size_t a, size_t b) {
-    return a > SIZE_MAX - b ? SIZE_MAX : a + b;
-}
+#define VAST_LIMIT (SIZE_MAX / 2)
 
-/* Depends on shapes alone, so that `inspect` arrives at the same figure as `run`. */
-static size_t input_bytes(const session *self) {
-    size_t page = page_bytes();
-    size_t total = 0;
-    for (size_t i = 0; i < self->input_count; i++) {
-        const sl_value *value = self->inputs[i].value;
-        size_t bytes = sl_value_count(value) * ((sl_dtype_bits(sl_value_dtype(value)) + 7) / 8);
-        total = add_sizes(total, (bytes / page + 2) * page); /* with its header, in whole pages */
-    }
-    return total;
-}
-
-outcome create_runtime(const command_line *line, size_t held_bytes, sl_runtime **runtime) {
-    sl_runtime_options options = line->runtime;
-    options.reserved = add_sizes(PROCESS_ALLOWANCE, held_bytes);
-    sl_status status = sl_runtime_create(&options, runtime);
+static outcome report_creation(sl_status status) {
     bool misused = sl_status_code(status) == SL_CODE_ARGUMENT;
     outcome result = report(status);
     return misused ? OUTCOME_USAGE : result;
+}
+
+outcome create_runtime(const command_line *line, sl_runtime **runtime) {
+    sl_runtime_options options = line->runtime;
+    options.reserved = PROCESS_ALLOWANCE;
+    return report_creation(sl_runtime_create(&options, runtime));
 }
 
 size_t memory_limit(const command_line *line) {
@@ -45,51 +35,16 @@ size_t memory_limit(const command_line *line) {
     return limit;
 }
 
+const char *spill_folder(const command_line *line) {
+    return line->runtime.spill ? line->runtime.spill : getenv("SLUICE_SPILL");
+}
+
 command_line with_some_limit(const command_line *line) {
     command_line limited = *line;
     if (memory_limit(line) == 0) {
-        limited.runtime.memory = SIZE_MAX / 2;
+        limited.runtime.memory = VAST_LIMIT;
     }
     return limited;
-}
-
-/* Inputs are read before there is a Runtime to refuse them, and reading must not break the limit.
- * Only a .npy file's size tells how much memory it will take. */
-static outcome check_room_for_inputs(const command_line *line, size_t limit) {
-    size_t total = 0;
-    for (size_t i = 0; i < line->input_count; i++) {
-        const char *suffix = strrchr(line->inputs[i].path, '.');
-        if (suffix && strcmp(suffix, ".npy") == 0) {
-            total = add_sizes(total, file_bytes(line->inputs[i].path));
-        }
-    }
-    if (limit > PROCESS_ALLOWANCE && total > limit - PROCESS_ALLOWANCE) {
-        return FAIL(OUTCOME_BUDGET, "%s needs at least %s just to hold its inputs; the limit is %s",
-                    line->model, format_size(add_sizes(total, PROCESS_ALLOWANCE)).text,
-                    format_size(limit).text);
-    }
-    return OUTCOME_DONE;
-}
-
-outcome session_add_input(session *self, const char *name, sl_value *value) {
-    sl_input *inputs = reallocarray(self->inputs, self->input_count + 1, sizeof *inputs);
-    self->inputs = inputs ? inputs : self->inputs;
-    char *copy = inputs ? strdup(name) : NULL;
-    if (!copy) {
-        sl_value_release(value);
-        return FAIL_OUT_OF_MEMORY();
-    }
-    inputs[self->input_count++] = (sl_input){.name = copy, .value = value};
-    return OUTCOME_DONE;
-}
-
-const sl_value *session_find_input(const session *self, const char *name) {
-    for (size_t i = 0; i < self->input_count; i++) {
-        if (strcmp(self->inputs[i].name, name) == 0) {
-            return self->inputs[i].value;
-        }
-    }
-    return NULL;
 }
 
 static void release_outputs(session *self) {
@@ -111,10 +66,19 @@ static void unload(session *self) {
 }
 
 static outcome load(session *self) {
+    sl_runtime_options options = self->line->runtime;
+    options.memory = self->refusal ? VAST_LIMIT : options.memory;
+    options.reserved = add_sizes(PROCESS_ALLOWANCE + self->held_bytes, inputs_held_bytes(self));
     self->model_options.size = sizeof self->model_options;
-    TRY(create_runtime(self->line, add_sizes(self->held_bytes, input_bytes(self)), &self->runtime));
-    TRY(report(
-        sl_model_load(self->runtime, self->line->model, &self->model_options, &self->model)));
+    sl_status status = sl_runtime_create(&options, &self->runtime);
+    if (!status) {
+        status =
+            sl_model_load(self->runtime, self->line->model, &self->model_options, &self->model);
+    }
+    if (is_refusal(status) && !self->refusal) {
+        return session_lift_limit(self, status);
+    }
+    TRY(self->runtime ? report(status) : report_creation(status));
     self->info = sl_model_describe(self->model);
     self->outputs = calloc(self->info->output_count + 1, sizeof *self->outputs);
     return self->outputs ? OUTCOME_DONE : FAIL_OUT_OF_MEMORY();
@@ -140,20 +104,12 @@ outcome session_open(session *self) {
     size_t limit = memory_limit(line);
     if (limit) {
         return_freed_memory();
-        TRY(check_room_for_inputs(line, limit));
     }
-    for (size_t i = 0; i < line->input_count; i++) {
-        sl_value *value = NULL;
-        TRY(report(sl_value_read(line->inputs[i].path, &value)));
-        TRY(session_add_input(self, line->inputs[i].name ? line->inputs[i].name : "", value));
-    }
+    TRY(inputs_open(self, limit ? limit - (limit < PROCESS_ALLOWANCE ? limit : PROCESS_ALLOWANCE)
+                                : SIZE_MAX));
     double start = now_ms();
-    outcome loaded = load(self);
+    TRY(load(self));
     self->load_ms = now_ms() - start;
-    if (loaded == OUTCOME_BUDGET) {
-        note("that is only to get this far; `sluice inspect`, with no limit, gives the minimum");
-    }
-    TRY(loaded);
     return self->input_count == 1 && !line->inputs[0].name ? name_lone_input(self) : OUTCOME_DONE;
 }
 
@@ -162,41 +118,55 @@ outcome session_reopen(session *self) {
     return load(self);
 }
 
-outcome session_minimum(session *self, minimum *needed) {
-    TRY(report(sl_model_minimum_memory(self->model, self->inputs, self->input_count, NULL,
-                                       &needed->bytes, &needed->exact)));
-    needed->known = true;
-    return OUTCOME_DONE;
+outcome session_lift_limit(session *self, sl_status refusal) {
+    sl_status_release(self->refusal);
+    self->refusal = refusal;
+    return session_reopen(self);
 }
 
-outcome session_run(session *self, sl_run_options options, double *elapsed_ms) {
+const char *session_output_folder(const session *self) {
+    return self->line->output_folder ? self->line->output_folder : "";
+}
+
+static sl_status run_once(session *self, sl_run_options options, double *elapsed_ms) {
     release_outputs(self); /* first: the limit has room for one set of them */
     options.size = sizeof options;
+    options.output_folder = session_output_folder(self);
     double start = now_ms();
     sl_status status =
         sl_model_run(self->model, self->inputs, self->input_count, self->outputs, &options);
     *elapsed_ms = now_ms() - start;
-    return report(status);
+    return status;
+}
+
+static outcome report_run(session *self, sl_status status) {
+    if (!is_refusal(status)) {
+        return report(status);
+    }
+    TRY(session_lift_limit(self, status));
+    return refuse(self);
+}
+
+outcome session_run(session *self, sl_run_options options, double *elapsed_ms) {
+    return report_run(self, run_once(self, options, elapsed_ms));
 }
 
 outcome session_trace(session *self, size_t runs, double *elapsed_ms) {
     sl_trace *trace = NULL;
-    TRY(report(sl_trace_create(self->runtime, NULL, &trace)));
+    TRY(report_run(self, sl_trace_create(self->runtime, NULL, &trace)));
     sl_run_options options = {.observers = sl_trace_observer(trace), .observer_count = 1};
-    outcome result = OUTCOME_DONE;
-    for (size_t i = 0; i < runs && result == OUTCOME_DONE; i++) {
-        result = session_run(self, options, elapsed_ms);
+    sl_status status = SL_OK;
+    for (size_t i = 0; i < runs && !status; i++) {
+        status = run_once(self, options, elapsed_ms);
     }
     outcome written = report(sl_trace_write(trace, self->line->trace_path));
     sl_trace_release(trace);
-    return result == OUTCOME_DONE ? written : result;
+    TRY(report_run(self, status));
+    return written;
 }
 
 void session_close(session *self) {
     unload(self);
-    for (size_t i = 0; i < self->input_count; i++) {
-        free((char *)self->inputs[i].name);
-        sl_value_release((sl_value *)self->inputs[i].value);
-    }
-    free(self->inputs);
+    inputs_release(self);
+    sl_status_release(self->refusal);
 }

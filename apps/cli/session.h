@@ -8,7 +8,11 @@ typedef struct session {
     const command_line *line;
     sl_model_options model_options;
     size_t held_bytes; /* what the command holds, besides inputs and the executable's allowance */
+    bool repeats;      /* it runs many times, and makes up the inputs that are not given */
 
+    /* Set once the limit has been too small to load in. The Runtime then has a vast one, and is
+     * only for working out the minimum. */
+    sl_status refusal;
     sl_runtime *runtime;
     sl_model *model;
     const sl_model_info *info;
@@ -16,40 +20,36 @@ typedef struct session {
 
     sl_input *inputs; /* names and values are owned */
     size_t input_count;
+    bool holds_made_up; /* large made-up inputs must be in memory, as no file can be made */
     sl_value **outputs; /* of the last run */
 } session;
 
 /* From --memory or SLUICE_MEMORY; 0 when neither gives one. */
 size_t memory_limit(const command_line *line);
 
+/* From --spill or SLUICE_SPILL; NULL when neither gives one. */
+const char *spill_folder(const command_line *line);
+
 /* `line`, with a vast limit if it has none: with none at all the library plans for speed, and the
  * plan would not be the smallest. */
 command_line with_some_limit(const command_line *line);
 
 /* Makes a Runtime from the command line's options, with room set aside for the executable. */
-outcome create_runtime(const command_line *line, size_t held_bytes, sl_runtime **runtime);
+outcome create_runtime(const command_line *line, sl_runtime **runtime);
 
-/* Reads the inputs and loads the model. Set the first three fields and zero the rest before, and
+/* Opens the inputs and loads the model. Set the first four fields and zero the rest before, and
  * call session_close after, whatever the outcome. */
 outcome session_open(session *self);
 void session_close(session *self);
 
-/* NULL if there is none of that name. */
-const sl_value *session_find_input(const session *self, const char *name);
-
-/* Takes over `value`, also on failure. Call session_reopen before giving it any memory. */
-outcome session_add_input(session *self, const char *name, sl_value *value);
-
-/* Loads the model again, into a Runtime that has room set aside for the inputs added since. */
+/* Loads the model again, into a Runtime that has room set aside for the inputs as they are now. */
 outcome session_reopen(session *self);
 
-typedef struct minimum {
-    bool known, exact;
-    size_t bytes;
-} minimum;
+/* Takes over a refusal, and loads the model again without the limit. */
+outcome session_lift_limit(session *self, sl_status refusal);
 
-/* The smallest limit with which session_run works. The session must have a limit. */
-outcome session_minimum(session *self, minimum *needed);
+/* Where outputs that do not fit go, as sl_run_options has it. */
+const char *session_output_folder(const session *self);
 
 /* Replaces `outputs`. Fills in `options.size`. */
 outcome session_run(session *self, sl_run_options options, double *elapsed_ms);

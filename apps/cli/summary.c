@@ -7,11 +7,8 @@
 #include <string.h>
 
 enum {
-    SHOWN = 8 /* elements: a line's worth */
+    PIECE_COUNT = 8192 /* elements read at once: 64 KiB at most */
 };
-
-/* A long double holds every 64-bit integer on both supported processors. */
-typedef long double number;
 
 static float widen_half(uint16_t half) {
     int exponent = half >> 10 & 0x1f;
@@ -55,34 +52,45 @@ static number element(const void *data, sl_dtype dtype, size_t index) {
     }
 }
 
-/* Over the elements that are not NaN; NaN if there are none. */
-typedef struct statistics {
-    number min, max;
-    double mean;
-    size_t nan_count;
-} statistics;
-
-static statistics measure(const sl_value *value) {
-    const void *data = sl_value_data(value);
-    sl_dtype dtype = sl_value_dtype(value);
-    size_t count = sl_value_count(value);
-    statistics found = {.min = INFINITY, .max = -INFINITY};
-    number sum = 0;
+/* Takes in `count` more elements, and returns `sum` with them added. */
+static number take_in(summary *found, const void *data, size_t count, number sum) {
+    for (size_t i = 0; i < count && found->count + i < SUMMARY_SHOWN; i++) {
+        found->first[found->count + i] = element(data, found->dtype, i);
+    }
+    found->count += count;
+    number min = found->min;
+    number max = found->max;
     for (size_t i = 0; i < count; i++) {
-        number x = element(data, dtype, i);
+        number x = element(data, found->dtype, i);
         if (isnan(x)) {
-            found.nan_count++;
+            found->nan_count++;
             continue;
         }
-        found.min = x < found.min ? x : found.min;
-        found.max = x > found.max ? x : found.max;
+        min = x < min ? x : min;
+        max = x > max ? x : max;
         sum += x;
     }
-    if (found.nan_count == count) {
-        return (statistics){NAN, NAN, NAN, count};
+    found->min = min;
+    found->max = max;
+    return sum;
+}
+
+outcome summarise_value(const sl_value *value, summary *found) {
+    *found = (summary){.dtype = sl_value_dtype(value), .min = INFINITY, .max = -INFINITY};
+    size_t count = sl_value_count(value);
+    number sum = sl_value_data(value) ? take_in(found, sl_value_data(value), count, 0) : 0;
+    while (found->count < count) {
+        _Alignas(uint64_t) char piece[PIECE_COUNT * sizeof(uint64_t)];
+        size_t part = count - found->count < PIECE_COUNT ? count - found->count : PIECE_COUNT;
+        TRY(report(sl_value_get(value, found->count, part, piece)));
+        sum = take_in(found, piece, part, sum);
     }
-    found.mean = (double)(sum / (number)(count - found.nan_count));
-    return found;
+    if (found->nan_count == count) {
+        found->min = found->max = found->mean = NAN;
+    } else {
+        found->mean = (double)(sum / (number)(count - found->nan_count));
+    }
+    return OUTCOME_DONE;
 }
 
 /* Significant digits: every one of an integer's; for a float, six or enough to read it back. */
@@ -104,20 +112,18 @@ void print_type(const sl_value *value) {
     putchar(']');
 }
 
-void print_elements(const sl_value *value) {
-    sl_dtype dtype = sl_value_dtype(value);
-    size_t count = sl_value_count(value);
-    int shown = digits(dtype, false);
+void print_elements(const summary *found) {
+    int shown = digits(found->dtype, false);
     printf("  [");
-    for (size_t i = 0; i < count && i < SHOWN; i++) {
-        printf("%s%.*Lg", i ? ", " : "", shown, element(sl_value_data(value), dtype, i));
+    for (size_t i = 0; i < found->count && i < SUMMARY_SHOWN; i++) {
+        printf("%s%.*Lg", i ? ", " : "", shown, found->first[i]);
     }
-    printf("%s]\n", count > SHOWN ? ", ..." : "");
-    if (count > 1) {
-        statistics found = measure(value);
-        printf("  min %.*Lg, max %.*Lg, mean %g", shown, found.min, shown, found.max, found.mean);
-        if (found.nan_count) {
-            printf(", %zu NaN", found.nan_count);
+    printf("%s]\n", found->count > SUMMARY_SHOWN ? ", ..." : "");
+    if (found->count > 1) {
+        printf("  min %.*Lg, max %.*Lg, mean %g", shown, found->min, shown, found->max,
+               found->mean);
+        if (found->nan_count) {
+            printf(", %zu NaN", found->nan_count);
         }
         putchar('\n');
     }
@@ -138,16 +144,14 @@ static void json_element(json *writer, const char *key, sl_dtype dtype, number x
     json_literal(writer, key, isfinite(x) ? text : "null");
 }
 
-void json_elements(json *writer, const sl_value *value) {
-    sl_dtype dtype = sl_value_dtype(value);
+void json_elements(json *writer, const summary *found) {
     json_open(writer, "first", '[');
-    for (size_t i = 0; i < sl_value_count(value) && i < SHOWN; i++) {
-        json_element(writer, NULL, dtype, element(sl_value_data(value), dtype, i));
+    for (size_t i = 0; i < found->count && i < SUMMARY_SHOWN; i++) {
+        json_element(writer, NULL, found->dtype, found->first[i]);
     }
     json_close(writer, ']');
-    statistics found = measure(value);
-    json_element(writer, "min", dtype, found.min);
-    json_element(writer, "max", dtype, found.max);
-    json_real(writer, "mean", found.mean, 9);
-    json_unsigned(writer, "nan_count", found.nan_count);
+    json_element(writer, "min", found->dtype, found->min);
+    json_element(writer, "max", found->dtype, found->max);
+    json_real(writer, "mean", found->mean, 9);
+    json_unsigned(writer, "nan_count", found->nan_count);
 }

@@ -3,16 +3,35 @@
 #define SLUICE_CLI_SUMMARY_H
 
 #include "json.h"
+#include "report.h"
 #include "sluice/value.h"
+
+enum {
+    SUMMARY_SHOWN = 8 /* elements: a line's worth */
+};
+
+/* A long double holds every 64-bit integer on both supported processors. */
+typedef long double number;
+
+typedef struct summary {
+    sl_dtype dtype;
+    size_t count, nan_count;
+    number first[SUMMARY_SHOWN];
+    number min, max; /* these and the mean leave out NaNs, and are NaN if nothing is left */
+    double mean;
+} summary;
+
+/* Reads a value that is in a file a piece at a time. */
+outcome summarise_value(const sl_value *value, summary *found);
 
 /* Such as "float32 [1,1000]". */
 void print_type(const sl_value *value);
 
 /* Two indented lines: the first elements, then the range and the mean. */
-void print_elements(const sl_value *value);
+void print_elements(const summary *found);
 
 /* The same as members of an open object. */
 void json_type(json *writer, const sl_value *value);
-void json_elements(json *writer, const sl_value *value);
+void json_elements(json *writer, const summary *found);
 
 #endif

@@ -8,6 +8,7 @@
 
 #include "invent.h"
 #include "json.h"
+#include "minimum.h"
 #include "system.h"
 #include "text.h"
 
@@ -26,7 +27,7 @@ typedef struct point {
 } point;
 
 typedef struct curve {
-    minimum least;
+    sl_minimum least; /* its names are not kept */
     point points[POINTS];
     size_t count;
 } curve;
@@ -223,11 +224,11 @@ static void print_json(const curve *found) {
     json_close(&writer, '}');
 }
 
-static outcome find_minimum(session *self, minimum *least) {
+static outcome find_least(session *self, sl_minimum *least) {
     bool complete = false;
     TRY(session_open(self));
     TRY(invent_shapes(self, true, &complete));
-    return session_minimum(self, least);
+    return require_minimum(self, least);
 }
 
 outcome sweep(const command_line *line) {
@@ -235,9 +236,9 @@ outcome sweep(const command_line *line) {
         return FAIL(OUTCOME_USAGE, "--sweep does not go with --profile or --trace");
     }
     command_line limited = with_some_limit(line);
-    session self = {.line = &limited};
+    session self = {.line = &limited, .repeats = true};
     curve found = {0};
-    outcome result = find_minimum(&self, &found.least);
+    outcome result = find_least(&self, &found.least);
     session_close(&self);
     TRY(result);
     TRY(descend(line, &found));

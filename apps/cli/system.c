@@ -129,11 +129,6 @@ bool path_exists(const char *path) {
     return access(path, F_OK) == 0;
 }
 
-uint64_t file_bytes(const char *path) {
-    struct stat file;
-    return stat(path, &file) == 0 && S_ISREG(file.st_mode) ? (uint64_t)file.st_size : 0;
-}
-
 static bool is_folder(const char *path) {
     struct stat file;
     return stat(path, &file) == 0 && S_ISDIR(file.st_mode);

@@ -29,9 +29,6 @@ outcome run_again(char *const *arguments, char **printed);
 
 bool path_exists(const char *path);
 
-/* 0 unless `path` is a regular file. */
-uint64_t file_bytes(const char *path);
-
 /* Makes a folder and its parents, where they are missing. */
 outcome make_folder(const char *path);
 

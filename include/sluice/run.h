@@ -46,11 +46,22 @@ SL_API sl_status sl_model_run(sl_model *model, const sl_input *inputs, size_t in
 
 /* The smallest Runtime limit with which the model loads and runs on inputs of these shapes. Where
  * a shape depends on data the answer covers only the part before it, and `exact` is set false.
- * `options` may be NULL. If they have an `output_folder`, an input that is only a shape counts as
- * what sl_value_open would give for it. */
+ * `options` may be NULL. If they have an `output_folder`, an input that is only a shape, and
+ * larger than SL_LARGE_VALUE, counts as in a file that can stream. */
 SL_API sl_status sl_model_minimum_memory(sl_model *model, const sl_input *inputs,
                                          size_t input_count, const sl_run_options *options,
                                          size_t *bytes, bool *exact);
+
+typedef struct sl_minimum {
+    size_t bytes;
+    bool exact;
+    const char *node, *node_type; /* the node that sets it; borrowed from the model */
+} sl_minimum;
+
+/* As sl_model_minimum_memory, with the reason. */
+SL_API sl_status sl_model_explain_minimum(sl_model *model, const sl_input *inputs,
+                                          size_t input_count, const sl_run_options *options,
+                                          sl_minimum *minimum);
 
 /* A submitted run. Any thread may use it. */
 typedef struct sl_run sl_run;

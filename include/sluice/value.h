@@ -2,6 +2,7 @@
 #ifndef SLUICE_VALUE_H
 #define SLUICE_VALUE_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "sluice/status.h"
@@ -77,6 +78,14 @@ SL_API sl_status sl_value_read(const char *path, sl_value **value);
 /* As sl_value_read, but a value of more than SL_LARGE_VALUE bytes stays in its file and takes no
  * memory. If the file is written to after that, reading the value is an error. */
 SL_API sl_status sl_value_open(const char *path, sl_value **value);
+
+/* Whether a value is in a file from which a run can read any part as it needs it. Of one that is
+ * big-endian, in Fortran order, boolean or made of varints, a run takes a whole copy in memory. */
+SL_API bool sl_value_can_stream(const sl_value *value);
+
+/* Copies a value, a small piece at a time, to a private file that can stream. `folder` is as for
+ * sl_value_create_in_file. */
+SL_API sl_status sl_value_copy_to_file(const sl_value *value, const char *folder, sl_value **copy);
 
 /* Writes a tensor as a .npy file. On failure an existing file at `path` is left as it was. An
  * output that a run left in a file is moved to `path` if it can be, and is then as if opened from

@@ -77,8 +77,9 @@ sl_decoder sl_decoder_make(const sl_file *file, const sl_encoding *encoding) {
         .encoding = encoding, .wire.file = file, .cursor.rest = encoding->proto.message};
 }
 
-/* Visits a box, which is a run of elements, in the file's order: axis 0 innermost. */
-static sl_status read_fortran_box(sl_decoder *decoder, const sl_region *box, char *to) {
+/* Visits the box in the file's order: axis 0 innermost. */
+static sl_status read_fortran_box(sl_decoder *decoder, const sl_region *box,
+                                  const sl_tensor *layout, char *to) {
     const sl_tensor *tensor = &decoder->encoding->tensor;
     int order[SL_MAX_RANK] = {0};
     for (int axis = 0; axis < tensor->rank; axis++) {
@@ -86,9 +87,9 @@ static sl_status read_fortran_box(sl_decoder *decoder, const sl_region *box, cha
     }
     sl_tensor stored = *tensor;
     sl_tensor_set_order(&stored, order);
-    const sl_tensor *tensors[] = {&stored, tensor};
+    const sl_tensor *tensors[] = {&stored, layout};
     int64_t size = (int64_t)sl_dtype_bytes(tensor->dtype);
-    int64_t first = sl_region_offset(box, tensor);
+    int64_t first = sl_region_offset(box, layout);
     sl_walk walk;
     for (bool more = sl_walk_begin(&walk, box, tensors, 2); more; more = sl_walk_next(&walk)) {
         for (int64_t i = 0; i < walk.length; i++) {
@@ -106,7 +107,8 @@ static sl_status read_fortran_order(sl_decoder *decoder, int64_t first, int64_t 
     for (int64_t done = 0; done < count;) {
         sl_region box = {0};
         int64_t taken = sl_leading_box(tensor, first + done, count - done, &box);
-        SL_TRY(read_fortran_box(decoder, &box, to + (size_t)done * sl_dtype_bytes(tensor->dtype)));
+        SL_TRY(read_fortran_box(decoder, &box, tensor,
+                                to + (size_t)done * sl_dtype_bytes(tensor->dtype)));
         done += taken;
     }
     return SL_OK;
@@ -130,6 +132,14 @@ static void swap_bytes(char *elements, size_t count, size_t size) {
     }
 }
 
+static void convert(const sl_encoding *encoding, int64_t count, void *elements) {
+    if (encoding->big_endian) {
+        swap_bytes(elements, (size_t)count, sl_dtype_bytes(encoding->tensor.dtype));
+    }
+    sl_normalize_bools(&(sl_tensor){.dtype = encoding->tensor.dtype, .rank = 1, .dims = {count}},
+                       elements);
+}
+
 sl_status sl_decoder_read(sl_decoder *decoder, int64_t first, int64_t count, void *to) {
     const sl_encoding *encoding = decoder->encoding;
     if (encoding->in_fields) {
@@ -140,10 +150,18 @@ sl_status sl_decoder_read(sl_decoder *decoder, int64_t first, int64_t count, voi
                ? read_fortran_order(decoder, first, count, to)
                : sl_file_read(decoder->wire.file, encoding->data_at + (uint64_t)first * size, to,
                               (size_t)count * size));
-    if (encoding->big_endian) {
-        swap_bytes(to, (size_t)count, size);
+    convert(encoding, count, to);
+    return SL_OK;
+}
+
+sl_status sl_decoder_read_box(sl_decoder *decoder, const sl_region *box, const sl_tensor *layout,
+                              void *to) {
+    assert(decoder->encoding->fortran_order);
+    SL_TRY(read_fortran_box(decoder, box, layout, to));
+    int64_t count = 1;
+    for (int axis = 0; axis < layout->rank; axis++) {
+        count *= box->count[axis];
     }
-    sl_normalize_bools(&(sl_tensor){.dtype = encoding->tensor.dtype, .rank = 1, .dims = {count}},
-                       to);
+    convert(decoder->encoding, count, to);
     return SL_OK;
 }

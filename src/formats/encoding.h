@@ -31,4 +31,9 @@ sl_decoder sl_decoder_make(const sl_file *file, const sl_encoding *encoding);
 /* Reads elements `first` to `first + count - 1`. A run may not begin before the last one ended. */
 sl_status sl_decoder_read(sl_decoder *decoder, int64_t first, int64_t count, void *to);
 
+/* Reads a box of a file in Fortran order. `layout` has the file's dimensions and the strides of
+ * `to`, which holds the box with no gaps. */
+sl_status sl_decoder_read_box(sl_decoder *decoder, const sl_region *box, const sl_tensor *layout,
+                              void *to);
+
 #endif

@@ -1,5 +1,8 @@
 /* The public calls that read a value from a file, make or write it in one, and copy from it. */
+#include <string.h>
+
 #include "base/os_disk.h"
+#include "base/walk.h"
 #include "formats/filed.h"
 #include "formats/identify.h"
 #include "formats/npy.h"
@@ -62,6 +65,12 @@ static source source_of(const sl_value *value) {
                                     : (source){.value = value};
 }
 
+/* Takes over the result of decoding a part of a filed value. */
+static sl_status check_decoded(const source *from, sl_status status) {
+    return status ? sl_file_blame(from->decoder.wire.file->path, status)
+                  : sl_value_verify(from->value);
+}
+
 static sl_status take_run(source *from, size_t first, size_t count, void *to) {
     if (from->fill) {
         from->fill(from->context, count, to);
@@ -71,18 +80,20 @@ static sl_status take_run(source *from, size_t first, size_t count, void *to) {
         sl_value_gather_run(from->value, (int64_t)first, (int64_t)count, to);
         return SL_OK;
     }
-    sl_status status = sl_decoder_read(&from->decoder, (int64_t)first, (int64_t)count, to);
-    return status ? sl_file_blame(from->decoder.wire.file->path, status)
-                  : sl_value_verify(from->value);
+    return check_decoded(from, sl_decoder_read(&from->decoder, (int64_t)first, (int64_t)count, to));
+}
+
+static sl_status check_has_elements(const sl_value *value) {
+    return value->data || sl_value_is_filed(value)
+               ? SL_OK
+               : sl_fail(SL_CODE_ARGUMENT, "the value is only a shape, with no elements to copy");
 }
 
 sl_status sl_value_get(const sl_value *value, size_t first, size_t count, void *to) {
     if (!value || (count && !to)) {
         return sl_fail(SL_CODE_ARGUMENT, "copying elements needs a value and a place for them");
     }
-    if (!value->data && !sl_value_is_filed(value)) {
-        return sl_fail(SL_CODE_ARGUMENT, "the value is only a shape, with no elements to copy");
-    }
+    SL_TRY(check_has_elements(value));
     if (first > sl_value_count(value) || count > sl_value_count(value) - first) {
         return sl_fail(SL_CODE_ARGUMENT, "%zu elements from number %zu do not lie within %s", count,
                        first, sl_tensor_text(&value->tensor).text);
@@ -91,19 +102,99 @@ sl_status sl_value_get(const sl_value *value, size_t first, size_t count, void *
     return count ? take_run(&from, first, count, to) : SL_OK;
 }
 
+static sl_status copy_runs(source *from, sl_extent *to, void *piece) {
+    size_t size = sl_dtype_bytes(from->value->tensor.dtype);
+    for (uint64_t at = 0; at < to->bytes; at += PIECE_BYTES) {
+        size_t bytes = sl_size_min(to->bytes - at, PIECE_BYTES);
+        SL_TRY(take_run(from, at / size, bytes / size, piece));
+        SL_TRY(sl_extent_write(to, at, piece, bytes));
+    }
+    return SL_OK;
+}
+
+/* A piece's worth that grows from the first axes and the last in turn, so that it has long runs
+ * both in Fortran order and in row-major order. */
+static sl_tensor choose_tile(const sl_tensor *tensor) {
+    sl_tensor tile = *tensor;
+    for (int axis = 0; axis < tile.rank; axis++) {
+        tile.dims[axis] = 1;
+    }
+    int ends[] = {0, tile.rank - 1};
+    for (int turn = 0; ends[0] <= ends[1] && 2 * sl_tensor_bytes(&tile) <= PIECE_BYTES; turn ^= 1) {
+        int axis = ends[turn];
+        tile.dims[axis] = sl_min(2 * tile.dims[axis], tensor->dims[axis]);
+        if (tile.dims[axis] == tensor->dims[axis]) {
+            ends[turn] += turn ? -1 : 1;
+        }
+    }
+    return tile;
+}
+
+static sl_status copy_box(source *from, const sl_region *box, sl_extent *to, char *piece) {
+    const sl_tensor *tensor = &from->value->tensor;
+    sl_tensor layout = *tensor;
+    memcpy(layout.dims, box->count, sizeof layout.dims);
+    sl_tensor_set_dense(&layout);
+    memcpy(layout.dims, tensor->dims, sizeof layout.dims);
+    SL_TRY(check_decoded(from, sl_decoder_read_box(&from->decoder, box, &layout, piece)));
+
+    size_t size = sl_dtype_bytes(tensor->dtype);
+    sl_walk walk;
+    for (bool more = sl_walk_begin(&walk, box, &tensor, 1); more; more = sl_walk_next(&walk)) {
+        int64_t run = walk.step[0] == 1 ? walk.length : 1;
+        for (int64_t i = 0; i < walk.length; i += run, piece += (size_t)run * size) {
+            uint64_t at = (uint64_t)(walk.offset[0] + i * walk.step[0]) * size;
+            SL_TRY(sl_extent_write(to, at, piece, (size_t)run * size));
+        }
+    }
+    return SL_OK;
+}
+
+/* For Fortran order, where a row-major run would take a system call for each element. */
+static sl_status copy_tiles(source *from, sl_extent *to, void *piece) {
+    const sl_tensor *tensor = &from->value->tensor;
+    sl_tensor tile = choose_tile(tensor);
+    sl_region box = {0};
+    for (int axis = 0; axis >= 0;) {
+        for (int each = 0; each < tile.rank; each++) {
+            box.count[each] = sl_min(tile.dims[each], tensor->dims[each] - box.start[each]);
+        }
+        SL_TRY(copy_box(from, &box, to, piece));
+        axis = tile.rank - 1;
+        while (axis >= 0 && (box.start[axis] += tile.dims[axis]) >= tensor->dims[axis]) {
+            box.start[axis--] = 0;
+        }
+    }
+    return SL_OK;
+}
+
 /* Goes through a small buffer, so that no second copy is needed. */
 static sl_status write_in_pieces(source *from, sl_extent *to) {
     void *piece = NULL;
     SL_TRY(sl_allocate(sl_system_allocator(), PIECE_BYTES, (void *)&piece));
-    size_t size = sl_dtype_bytes(from->value->tensor.dtype);
-    sl_status status = SL_OK;
-    for (uint64_t at = 0; !status && at < to->bytes; at += PIECE_BYTES) {
-        size_t bytes = sl_size_min(to->bytes - at, PIECE_BYTES);
-        status = take_run(from, at / size, bytes / size, piece);
-        status = status ? status : sl_extent_write(to, at, piece, bytes);
-    }
+    bool transposes = from->decoder.encoding && from->decoder.encoding->fortran_order;
+    sl_status status = transposes ? copy_tiles(from, to, piece) : copy_runs(from, to, piece);
     sl_release(sl_system_allocator(), piece, PIECE_BYTES);
     return status;
+}
+
+/* A `from` with no value fills the new one. */
+static sl_status make_in_file(const sl_tensor *tensor, const char *folder, source from,
+                              sl_value **value) {
+    sl_spill spill;
+    SL_TRY(sl_spill_init(&spill, folder, false));
+    sl_value *made = NULL;
+    sl_status status = sl_value_create_filed(&spill, NULL, tensor, &made);
+    sl_spill_destroy(&spill);
+    SL_TRY(status);
+    from.value = from.value ? from.value : made;
+    status = write_in_pieces(&from, sl_value_extent(made));
+    if (status) {
+        sl_value_release(made);
+        return status;
+    }
+    *value = made;
+    return SL_OK;
 }
 
 sl_status sl_value_create_in_file(sl_dtype dtype, int rank, const int64_t *dims, const char *folder,
@@ -114,20 +205,19 @@ sl_status sl_value_create_in_file(sl_dtype dtype, int rank, const int64_t *dims,
     }
     sl_tensor tensor;
     SL_TRY(sl_tensor_make(dtype, rank, dims, &tensor));
-    sl_spill spill;
-    SL_TRY(sl_spill_init(&spill, folder, false));
-    sl_value *made = NULL;
-    sl_status status = sl_value_create_filed(&spill, NULL, &tensor, &made);
-    sl_spill_destroy(&spill);
-    SL_TRY(status);
-    status =
-        write_in_pieces(&(source){made, .fill = fill, .context = context}, sl_value_extent(made));
-    if (status) {
-        sl_value_release(made);
-        return status;
+    return make_in_file(&tensor, folder, (source){.fill = fill, .context = context}, value);
+}
+
+bool sl_value_can_stream(const sl_value *value) {
+    return sl_value_extent(value) != NULL;
+}
+
+sl_status sl_value_copy_to_file(const sl_value *value, const char *folder, sl_value **copy) {
+    if (!value || !copy) {
+        return sl_fail(SL_CODE_ARGUMENT, "copying a value needs it and a place for the result");
     }
-    *value = made;
-    return SL_OK;
+    SL_TRY(check_has_elements(value));
+    return make_in_file(&value->tensor, folder, source_of(value), copy);
 }
 
 static sl_status fill_draft(const sl_file_draft *draft, const sl_npy_preamble *preamble,

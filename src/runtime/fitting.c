@@ -147,18 +147,23 @@ static sl_status search(climber *self, sl_plan **plan) {
     return *plan ? SL_OK : descend(self, SIZE_MAX, plan);
 }
 
-static size_t minimum_of(const climber *self) {
-    return sl_budget_limit_for(runtime_of(self), self->ports->meter.used + self->least);
+static sl_minimum minimum_of(const climber *self) {
+    const sl_node *node = self->largest;
+    return (sl_minimum){
+        .bytes = sl_budget_limit_for(runtime_of(self), self->ports->meter.used + self->least),
+        .exact = self->is_last,
+        .node = node ? node->name : "",
+        .node_type = node ? node->type : "Copy"};
 }
 
 static sl_status refuse(const climber *self) {
     sl_runtime *runtime = runtime_of(self);
-    const sl_node *node = self->largest;
     sl_status no_spill = self->terms.may_spill ? SL_OK : sl_spill_check(&runtime->spill, NULL);
-    size_t minimum = minimum_of(self);
+    sl_minimum minimum = minimum_of(self);
     sl_status status = sl_fail_budget(
-        minimum, "needs at least %s for these shapes (node \"%s\", %s); the memory limit is %s%s%s",
-        sl_size_text(minimum).text, node ? node->name : "", node ? node->type : "Copy",
+        minimum.bytes,
+        "needs at least %s for these shapes (node \"%s\", %s); the memory limit is %s%s%s",
+        sl_size_text(minimum.bytes).text, minimum.node, minimum.node_type,
         sl_size_text(sl_ledger_balance(&runtime->heap.ledger).limit).text,
         no_spill ? ", and nothing can be spilled: " : "", sl_status_message(no_spill));
     sl_status_release(no_spill);
@@ -235,11 +240,10 @@ sl_status sl_fit_segment(sl_compiled *compiled, sl_ports *ports, size_t first_no
     return SL_OK;
 }
 
-sl_status sl_fit_minimum(sl_compiled *compiled, sl_ports *ports, bool explain, size_t *bytes,
-                         bool *exact) {
+sl_status sl_fit_minimum(sl_compiled *compiled, sl_ports *ports, bool explain,
+                         sl_minimum *minimum) {
     climber self = climber_for(compiled, ports, 0);
     SL_TRY(find_least(&self, explain));
-    *bytes = minimum_of(&self);
-    *exact = self.is_last;
+    *minimum = minimum_of(&self);
     return SL_OK;
 }

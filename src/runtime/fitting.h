@@ -17,7 +17,6 @@ sl_status sl_fit_segment(sl_compiled *compiled, sl_ports *ports, size_t first_no
                          sl_fit *fit);
 
 /* The smallest limit with which the first segment fits, and whether that is the only one. */
-sl_status sl_fit_minimum(sl_compiled *compiled, sl_ports *ports, bool explain, size_t *bytes,
-                         bool *exact);
+sl_status sl_fit_minimum(sl_compiled *compiled, sl_ports *ports, bool explain, sl_minimum *minimum);
 
 #endif

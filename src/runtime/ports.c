@@ -123,7 +123,7 @@ static sl_status open_input(sl_ports *ports, sl_id id, const sl_input *input,
         live.data = sl_value_extent(value);
         usable = live.data != NULL;
     } else if (is_shape && ports->output_folder && sl_tensor_bytes(&live.tensor) > SL_LARGE_VALUE) {
-        usable = live.in_file = live.tensor.dtype != SL_BOOL; /* those are checked as they load */
+        live.in_file = true;
     }
     if (usable) {
         return sl_arena_copy(&ports->tables, &live, sizeof live, (void *)&ports->live[id]);

@@ -212,8 +212,7 @@ sl_status sl_model_run(sl_model *model, const sl_input *inputs, size_t input_cou
 
 typedef struct inquiry {
     sl_run *run;
-    size_t bytes;
-    bool exact;
+    sl_minimum minimum;
 } inquiry;
 
 static sl_status attempt_minimum(void *context, bool last) {
@@ -221,15 +220,14 @@ static sl_status attempt_minimum(void *context, bool last) {
     sl_ports *ports = &self->run->ports;
     sl_status status = sl_ports_open(ports, true);
     if (!status) {
-        status =
-            sl_fit_minimum(self->run->model->compiled, ports, last, &self->bytes, &self->exact);
+        status = sl_fit_minimum(self->run->model->compiled, ports, last, &self->minimum);
     }
     sl_ports_close(ports, false);
     return status;
 }
 
-sl_status sl_model_minimum_memory(sl_model *model, const sl_input *inputs, size_t input_count,
-                                  const sl_run_options *options, size_t *bytes, bool *exact) {
+sl_status sl_model_explain_minimum(sl_model *model, const sl_input *inputs, size_t input_count,
+                                   const sl_run_options *options, sl_minimum *minimum) {
     SL_TRY(check_model(model));
     SL_TRY(sl_model_check_runnable(model));
     sl_run *run = NULL;
@@ -238,11 +236,19 @@ sl_status sl_model_minimum_memory(sl_model *model, const sl_input *inputs, size_
     inquiry asked = {.run = run};
     sl_status status = sl_budget_attempt(model->runtime, attempt_minimum, &asked);
     if (!status) {
-        *bytes = asked.bytes;
-        *exact = asked.exact;
+        *minimum = asked.minimum;
     }
     unreference(run);
     return sl_status_within(status, "%s", model->compiled->label);
+}
+
+sl_status sl_model_minimum_memory(sl_model *model, const sl_input *inputs, size_t input_count,
+                                  const sl_run_options *options, size_t *bytes, bool *exact) {
+    sl_minimum minimum = {0};
+    SL_TRY(sl_model_explain_minimum(model, inputs, input_count, options, &minimum));
+    *bytes = minimum.bytes;
+    *exact = minimum.exact;
+    return SL_OK;
 }
 
 sl_status sl_model_submit(sl_model *model, const sl_submission *given,

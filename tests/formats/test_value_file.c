@@ -246,7 +246,7 @@ static void assert_file_has_the_elements(const char *path) {
 static void check_filed(sl_value *value, bool is_plain) {
     static int32_t found[COUNT];
     assert_null(sl_value_data(value));
-    assert_int_equal(sl_value_extent(value) != NULL, is_plain);
+    assert_int_equal(sl_value_can_stream(value), is_plain);
     if (is_plain) {
         assert_ok(sl_extent_read(sl_value_extent(value), 40, found, 400));
         assert_run(found, 10, 100);
@@ -264,6 +264,13 @@ static void check_filed(sl_value *value, bool is_plain) {
     assert_ok(sl_value_write(value, copy.path));
     assert_file_has_the_elements(copy.path);
     unlink(copy.path);
+
+    sl_value *plain = NULL;
+    assert_ok(sl_value_copy_to_file(value, ".", &plain));
+    assert_true(sl_value_can_stream(plain));
+    assert_ok(sl_extent_read(sl_value_extent(plain), 0, found, sizeof found));
+    assert_run(found, 0, COUNT);
+    sl_value_release(plain);
     sl_value_release(value);
 }
 

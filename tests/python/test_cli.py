@@ -310,12 +310,6 @@ def test_a_hopeless_limit_exits_with_3(cli, command, memory):
     assert "needs at least" in cli(command, *ADD, "--memory", memory, status=3).stderr
 
 
-def test_an_input_too_large_for_the_limit_is_not_read(cli, tmp_path):
-    np.lib.format.open_memmap(tmp_path / "huge.npy", "w+", np.float32, (1 << 24, 3))
-    result = cli("run", "relu.onnx", "-i", "huge.npy", "--memory", "16M", status=3)
-    assert "just to hold its inputs" in result.stderr
-
-
 @measures_rss
 @pytest.mark.parametrize("command", [("run", "-o", "out"), ("bench", "--runs", 5)], ids=str)
 @pytest.mark.parametrize("spare", [0, 8 << 20])

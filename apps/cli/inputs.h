@@ -1,0 +1,39 @@
+/* A session's inputs, and whether each is in memory or in a file. */
+#ifndef SLUICE_CLI_INPUTS_H
+#define SLUICE_CLI_INPUTS_H
+
+#include "session.h"
+
+/* Opens the inputs that the command line gives. Large ones stay in their files. Once the others
+ * come to more than `room`, a refusal is certain, and only their shapes are kept. */
+outcome inputs_open(session *self, size_t room);
+void inputs_release(session *self);
+
+/* NULL if there is none of that name. */
+const sl_value *inputs_find(const session *self, const char *name);
+
+/* Takes over `value`, also on failure. Call session_reopen before giving it any memory. */
+outcome inputs_add(session *self, const char *name, sl_value *value);
+
+/* What the Runtime must set aside for them. It depends on shapes alone, so that `inspect` arrives
+ * at the same figure as `run`. */
+size_t inputs_held_bytes(const session *self);
+
+/* Whether an input is large, and neither in memory nor in a file that can stream. */
+bool input_is_unplaced(const sl_value *value);
+
+/* Makes every input ready to run on, or refuses if the limit is found to be too small. */
+outcome inputs_place(session *self);
+
+/* A value with the type and dimensions of `value`, and no elements. */
+sl_status make_shape(const sl_value *value, sl_value **shape);
+
+/* Fails, saying why, unless a file can be made in the spill folder. */
+sl_status check_spill_folder(const command_line *line);
+bool can_spill(const command_line *line);
+
+static inline size_t add_sizes(size_t a, size_t b) {
+    return a > SIZE_MAX - b ? SIZE_MAX : a + b;
+}
+
+#endif
