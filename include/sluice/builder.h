@@ -31,7 +31,8 @@ typedef enum sl_spec_kind {
     SL_SPEC_FLOAT = 1,
     SL_SPEC_STRING = 2,
     SL_SPEC_INTS = 3,
-    SL_SPEC_FLOATS = 4
+    SL_SPEC_FLOATS = 4,
+    SL_SPEC_TENSOR = 5
 } sl_spec_kind;
 
 typedef struct sl_attribute_spec {
@@ -43,6 +44,7 @@ typedef struct sl_attribute_spec {
         const char *string;
         const int64_t *integers;
         const float *reals;
+        const sl_value *tensor; /* row-major, in memory */
     };
     size_t count; /* of `integers` or `reals` */
 } sl_attribute_spec;

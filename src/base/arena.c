@@ -101,3 +101,19 @@ void sl_arena_clear(sl_arena *arena) {
         each = next;
     }
 }
+
+sl_status sl_arena_own(sl_arena *arena, void *pointer, size_t count, size_t item_size) {
+    const void *borrowed = NULL;
+    void *copy = NULL;
+    memcpy((void *)&borrowed, pointer, sizeof borrowed);
+    SL_TRY(sl_arena_allocate(arena, count, item_size, (void *)&copy));
+    if (count > 0) {
+        memcpy(copy, borrowed, count * item_size);
+    }
+    memcpy(pointer, (void *)&copy, sizeof copy);
+    return SL_OK;
+}
+
+sl_status sl_arena_own_text(sl_arena *arena, const char **text) {
+    return SL_OWN(arena, *text, strlen(*text) + 1);
+}

@@ -21,6 +21,12 @@ sl_status sl_arena_allocate(sl_arena *arena, size_t count, size_t item_size, voi
 /* Copies `bytes` bytes and puts a zero after them, so it serves for strings too. */
 sl_status sl_arena_copy(sl_arena *arena, const void *source, size_t bytes, void *pointer);
 
+/* Replaces a pointer to a borrowed array, or string, with one to a copy. */
+sl_status sl_arena_own(sl_arena *arena, void *pointer, size_t count, size_t item_size);
+sl_status sl_arena_own_text(sl_arena *arena, const char **text);
+#define SL_OWN(arena, pointer, count) \
+    sl_arena_own(arena, (void *)&(pointer), count, sizeof *(pointer))
+
 /* Frees everything. The arena may be used again. */
 void sl_arena_clear(sl_arena *arena);
 

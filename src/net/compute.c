@@ -64,6 +64,7 @@ static void run_tile(void *context, size_t index, unsigned seat) {
     job.stored = compute->stored;
     job.first_panel = at->first_panel;
     job.pass = at->pass;
+    job.draw = 0;
     sl_status status = compute->call.op->run(&job);
     if (status) {
         sl_frame_fail(at->frame, at->step, status);

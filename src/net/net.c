@@ -11,12 +11,16 @@
 
 #include "net/compute.h"
 #include "net/sweep.h"
+#include "ops/user.h"
 
-/* A chain in one run. An asynchronous operator's completion is its chain. */
-typedef struct sl_completion {
+/* A chain in one run. */
+typedef struct chain {
     sl_task task; /* whoever holds it may touch `next_parent` and `marker` */
     sl_schedule *schedule;
-    sl_marker *marker;    /* on a device: ends it, and lets other streams wait for it */
+    union {
+        sl_marker *marker;        /* on a device: ends it, and lets other streams wait for it */
+        sl_completion completion; /* on the host: what its asynchronous operator is given */
+    };
     sl_event done;        /* completed exactly once, also on failure */
     atomic_uint waiting;  /* parents not yet counted off; see sl_net_arrive */
     uint32_t next_parent; /* those before it have ended, or its stream waits for them */
@@ -114,23 +118,26 @@ static void drop_work_hold(chain *self) {
     }
 }
 
-void sl_completion_finish(sl_completion *completion, sl_status status) {
-    const sl_step *step = &steps_of(completion)[shape_of(completion)->step_count - 1];
-    sl_frame_fail(completion->schedule->frame, step, status);
-    observe(completion, step, completion->seat, SL_AT_END);
-    drop_work_hold(completion);
+static void finish_operator(sl_completion *completion, sl_status status) {
+    chain *self = SL_CONTAINER_OF(completion, chain, completion);
+    const sl_step *step = &steps_of(self)[shape_of(self)->step_count - 1];
+    sl_frame_fail(self->schedule->frame, step, status);
+    observe(self, step, self->seat, SL_AT_END);
+    drop_work_hold(self);
 }
 
-bool sl_completion_is_abandoned(sl_completion *completion) {
-    return has_stopped(completion->schedule);
+static bool is_operator_abandoned(sl_completion *completion) {
+    return has_stopped(SL_CONTAINER_OF(completion, chain, completion)->schedule);
 }
 
 static void start_operator(const sl_net *net, chain *self, const sl_step *step) {
+    static const sl_completion_kind kind = {finish_operator, is_operator_abandoned};
+    self->completion.kind = &kind;
     atomic_fetch_add_explicit(&self->holds, 1, memory_order_relaxed);
     self->seat = net->seat;
     observe(self, step, net->seat, SL_AT_START);
     step->user->start(step->user->context, step->operation,
-                      net->schedule->frame->addresses + step->first_operand, self);
+                      net->schedule->frame->addresses + step->first_operand, &self->completion);
 }
 
 static void run_steps_on_host(const sl_net *net, chain *self, const sl_chain *shape) {
@@ -309,7 +316,9 @@ static void leave(sl_net *net) {
     }
     const sl_plan *plan = schedule->frame->plan;
     for (size_t i = 0; plan->ends_later && i < plan->chain_count; i++) {
-        sl_marker_return(net->chains[i].marker);
+        if (net->shapes[i].device != 0) {
+            sl_marker_return(net->chains[i].marker);
+        }
     }
     if (net->seat == SL_NO_SEAT) {
         sl_pool_submit(schedule->frame->pool, schedule->done);

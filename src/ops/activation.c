@@ -167,6 +167,10 @@ static sl_status dropout_parse(sl_attributes *attributes, void *params) {
     return SL_OK;
 }
 
+static sl_dtype dropout_type(const sl_call *call, size_t output) {
+    return output == 0 || call->opset < 10 ? sl_input_type(call, 0) : SL_BOOL;
+}
+
 static sl_status dropout_infer(sl_call *call) {
     const sl_tensor *ratio = sl_input_of(call, 1);
     SL_TRY(sl_require_types(call, 0, SL_FLOATS));
@@ -179,7 +183,7 @@ static sl_status dropout_infer(sl_call *call) {
     sl_tensor *mask = sl_output_of(call, 1);
     if (mask) {
         *mask = *call->inputs[0];
-        mask->dtype = call->opset < 10 ? mask->dtype : SL_BOOL;
+        mask->dtype = dropout_type(call, 1);
     }
     *(sl_pointwise *)call->state = sl_pointwise_identity;
     return sl_infer_same(call);
@@ -201,9 +205,9 @@ static sl_status dropout_run(const sl_job *job) {
     return sl_pointwise_apply(call->state, job, x, x);
 }
 
-#define DROPOUT(first_opset, most)                                          \
-    SL_POINTWISE_FIELDS("Dropout", first_opset, 1, most),                   \
-        .max_outputs = 2, .traits = SL_OP_IN_PLACE, .parse = dropout_parse, \
+#define DROPOUT(first_opset, most)                                                                \
+    SL_POINTWISE_FIELDS("Dropout", first_opset, 1, most),                                         \
+        .max_outputs = 2, .traits = SL_OP_IN_PLACE, .parse = dropout_parse, .type = dropout_type, \
         .infer = dropout_infer, .formula = dropout_formula, .run = dropout_run
 
 static const sl_op rows[] = {

@@ -1,7 +1,9 @@
-/* Typed access to attributes. */
+/* Typed access to attributes, and taking them from the public API. */
 #include "ops/attributes.h"
 
 #include <string.h>
+
+#include "base/value.h"
 
 const sl_attribute *sl_attribute_find(sl_attributes *attributes, const char *name,
                                       sl_attribute_kind kind) {
@@ -67,4 +69,111 @@ sl_status sl_attributes_finish(sl_attributes *attributes) {
         }
     }
     return error;
+}
+
+static sl_status read_tensor(const sl_attribute_spec *spec, sl_constant *constant) {
+    static const max_align_t none;
+    const sl_value *value = spec->tensor;
+    bool is_tensor = value && value->kind == SL_KIND_TENSOR;
+    bool is_empty = is_tensor && sl_tensor_count(&value->tensor) == 0;
+    if (!is_tensor || value->close || !(is_empty || (value->data && sl_value_is_dense(value)))) {
+        return sl_fail(SL_CODE_ARGUMENT, "attribute \"%s\" needs a row-major tensor in memory",
+                       spec->name);
+    }
+    *constant = (sl_constant){.tensor = value->tensor,
+                              .data = is_empty ? &none : value->data,
+                              .stored = value->tensor.dtype};
+    return SL_OK;
+}
+
+static sl_status read_spec(const sl_attribute_spec *spec, sl_attribute *attribute,
+                           sl_constant *constant) {
+    *attribute = (sl_attribute){.name = spec->name};
+    bool whole = true;
+    switch (spec->kind) {
+    case SL_SPEC_INT:
+        attribute->kind = SL_ATTRIBUTE_INT;
+        attribute->integer = spec->integer;
+        break;
+    case SL_SPEC_FLOAT:
+        attribute->kind = SL_ATTRIBUTE_FLOAT;
+        attribute->real = spec->real;
+        break;
+    case SL_SPEC_STRING:
+        attribute->kind = SL_ATTRIBUTE_STRING;
+        attribute->string = spec->string;
+        whole = spec->string != NULL;
+        break;
+    case SL_SPEC_INTS:
+        attribute->kind = SL_ATTRIBUTE_INTS;
+        attribute->integers = spec->integers;
+        attribute->count = spec->count;
+        whole = spec->integers || spec->count == 0;
+        break;
+    case SL_SPEC_FLOATS:
+        attribute->kind = SL_ATTRIBUTE_FLOATS;
+        attribute->reals = spec->reals;
+        attribute->count = spec->count;
+        whole = spec->reals || spec->count == 0;
+        break;
+    case SL_SPEC_TENSOR:
+        attribute->kind = SL_ATTRIBUTE_TENSOR;
+        attribute->tensor = constant;
+        return read_tensor(spec, constant);
+    default: whole = false;
+    }
+    return whole
+               ? SL_OK
+               : sl_fail(SL_CODE_ARGUMENT, "attribute \"%s\" needs a kind and a value", spec->name);
+}
+
+sl_status sl_attributes_read_specs(const sl_attribute_spec *specs, size_t count,
+                                   sl_attribute *attributes, sl_constant *constants) {
+    if (count > (specs ? SL_MAX_ATTRIBUTES : 0)) {
+        return sl_fail(SL_CODE_ARGUMENT, "`attributes` must be an array of at most %d",
+                       SL_MAX_ATTRIBUTES);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const char *name = specs[i].name;
+        if (!name || !name[0]) {
+            return sl_fail(SL_CODE_ARGUMENT, "attribute %zu has no name", i);
+        }
+        for (size_t k = 0; k < i; k++) {
+            if (strcmp(specs[k].name, name) == 0) {
+                return sl_fail(SL_CODE_FORMAT, "attribute \"%s\" is given twice", name);
+            }
+        }
+        SL_TRY(read_spec(&specs[i], &attributes[i], &constants[i]));
+    }
+    return SL_OK;
+}
+
+static sl_status own_tensor(sl_arena *arena, const sl_constant **tensor) {
+    sl_constant copy = **tensor;
+    if (copy.data) {
+        SL_TRY(sl_arena_own(arena, (void *)&copy.data, 1, sl_tensor_bytes(&copy.tensor)));
+    }
+    return sl_arena_copy(arena, &copy, sizeof copy, (void *)tensor);
+}
+
+static sl_status own_attribute(sl_arena *arena, sl_attribute *attribute) {
+    SL_TRY(sl_arena_own_text(arena, &attribute->name));
+    switch (attribute->kind) {
+    case SL_ATTRIBUTE_STRING: return sl_arena_own_text(arena, &attribute->string);
+    case SL_ATTRIBUTE_INTS: return SL_OWN(arena, attribute->integers, attribute->count);
+    case SL_ATTRIBUTE_FLOATS: return SL_OWN(arena, attribute->reals, attribute->count);
+    case SL_ATTRIBUTE_TENSOR: return own_tensor(arena, &attribute->tensor);
+    default: return SL_OK;
+    }
+}
+
+sl_status sl_attributes_copy(const sl_attribute *attributes, size_t count, sl_arena *arena,
+                             sl_attribute **copies) {
+    sl_attribute *owned = (sl_attribute *)attributes;
+    SL_TRY(SL_OWN(arena, owned, count));
+    for (size_t i = 0; i < count; i++) {
+        SL_TRY(own_attribute(arena, &owned[i]));
+    }
+    *copies = owned;
+    return SL_OK;
 }

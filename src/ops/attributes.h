@@ -2,7 +2,9 @@
 #ifndef SL_OPS_ATTRIBUTES_H
 #define SL_OPS_ATTRIBUTES_H
 
+#include "base/arena.h"
 #include "memory/constant.h"
+#include "sluice/builder.h"
 
 typedef enum sl_attribute_kind {
     SL_ATTRIBUTE_OTHER, /* a kind that no operator reads */
@@ -61,5 +63,15 @@ int sl_attribute_choice(sl_attributes *attributes, const char *name, const char 
 
 /* Hands over the first error, or names the first attribute that was never asked for. */
 sl_status sl_attributes_finish(sl_attributes *attributes);
+
+/* Checks a caller's attributes and converts them. It allocates nothing: the results borrow from
+ * `specs`, and a tensor is described by `constants[i]`. Both arrays have room for `count`, or for
+ * SL_MAX_ATTRIBUTES if that is less. */
+sl_status sl_attributes_read_specs(const sl_attribute_spec *specs, size_t count,
+                                   sl_attribute *attributes, sl_constant *constants);
+
+/* Copies attributes into `arena`, with all that they point to except graphs and files. */
+sl_status sl_attributes_copy(const sl_attribute *attributes, size_t count, sl_arena *arena,
+                             sl_attribute **copies);
 
 #endif

@@ -1,7 +1,10 @@
 /* The stages of a call, and evaluating small ones on the spot. */
 #include "ops/call.h"
 
+#include <assert.h>
+
 #include "ops/support.h"
+#include "ops/user.h"
 
 sl_status sl_call_allocate(sl_call *call, sl_arena *arena) {
     SL_TRY(sl_arena_allocate(arena, 1, call->op->state_size, &call->state));
@@ -10,10 +13,16 @@ sl_status sl_call_allocate(sl_call *call, sl_arena *arena) {
     return SL_NEW(arena, call->outputs, call->output_count);
 }
 
+sl_dtype sl_call_output_type(const sl_call *call, size_t output) {
+    return call->op->type ? call->op->type(call, output) : sl_input_type(call, 0);
+}
+
 sl_status sl_call_infer(sl_call *call) {
     SL_TRY(call->op->infer(call));
     for (size_t i = 0; i < call->output_count; i++) {
         if (call->outputs[i]) {
+            assert(sl_user_op_definition(call->op) ||
+                   call->outputs[i]->dtype == sl_call_output_type(call, i));
             SL_TRY(sl_tensor_check(call->outputs[i]));
             sl_tensor_set_dense(call->outputs[i]);
         }
@@ -52,7 +61,7 @@ sl_status sl_call_prepare(sl_call *call, unsigned threads, sl_work *work) {
 }
 
 bool sl_call_can_fold(const sl_call *call) {
-    bool can = !(call->op->traits & SL_OP_OPAQUE);
+    bool can = !(call->op->traits & (SL_OP_OPAQUE | SL_OP_RANDOM));
     for (size_t i = 0; can && i < call->input_count; i++) {
         if (call->inputs[i]) {
             sl_layout layout = sl_call_layout(call, i);

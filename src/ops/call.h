@@ -9,6 +9,10 @@
  * its `op` and counts. */
 sl_status sl_call_allocate(sl_call *call, sl_arena *arena);
 
+/* An output's type, before any shape or contents are known; `call` needs no state. A user's `infer`
+ * may choose another. SL_DTYPE_NONE if the input that it follows is left out. */
+sl_dtype sl_call_output_type(const sl_call *call, size_t output);
+
 /* Runs `infer`, checks the outputs and makes them row-major. */
 sl_status sl_call_infer(sl_call *call);
 

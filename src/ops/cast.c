@@ -27,10 +27,14 @@ static sl_status cast_parse(sl_attributes *attributes, void *params) {
     return skip_float8_attributes(attributes, params);
 }
 
+static sl_dtype cast_type(const sl_call *call, size_t output) {
+    (void)output;
+    return *(const sl_dtype *)call->params;
+}
+
 static sl_status cast_infer(sl_call *call) {
-    const sl_tensor *like = sl_input_of(call, 1);
     *call->outputs[0] = *call->inputs[0];
-    call->outputs[0]->dtype = like ? like->dtype : *(const sl_dtype *)call->params;
+    call->outputs[0]->dtype = call->op->type(call, 0);
     return SL_OK;
 }
 
@@ -75,8 +79,8 @@ static sl_status cast_run(const sl_job *job) {
     .footprint = cast_footprint, .run = cast_run
 
 static const sl_op rows[] = {
-    {CAST("Cast", 6, 1), .params_size = sizeof(sl_dtype), .parse = cast_parse},
-    {CAST("CastLike", 15, 2), .parse = skip_float8_attributes},
+    {CAST("Cast", 6, 1), .params_size = sizeof(sl_dtype), .parse = cast_parse, .type = cast_type},
+    {CAST("CastLike", 15, 2), .parse = skip_float8_attributes, .type = sl_type_of_second_input},
 };
 
 SL_OP_FAMILY(cast, rows);

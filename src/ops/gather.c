@@ -134,6 +134,11 @@ static sl_layout gather_layout(const sl_call *call, size_t input) {
     return input == DATA && by_row ? SL_LAYOUT_STORED : SL_LAYOUT_ANY;
 }
 
+static sl_status gather_prepare(sl_call *call, sl_work *work) {
+    work->may_refuse = true;
+    return sl_prepare_pointwise(call, work);
+}
+
 static void gather_footprint(const sl_call *call, size_t input, const sl_region *region,
                              sl_region *needed) {
     const int *follows = ((const gather_state *)call->state)->follows[input];
@@ -225,10 +230,10 @@ static sl_status gather_run(const sl_job *job) {
     return flush(job, pending, size);
 }
 
-#define GATHERS(op_name, first_opset)                                            \
-    .name = (op_name), .since = (first_opset), .min_inputs = 2, .max_inputs = 2, \
-    .params_size = sizeof(int64_t), .state_size = sizeof(gather_state),          \
-    .prepare = sl_prepare_pointwise, .footprint = gather_footprint, .run = gather_run
+#define GATHERS(op_name, first_opset)                                                              \
+    .name = (op_name), .since = (first_opset), .min_inputs = 2, .max_inputs = 2,                   \
+    .params_size = sizeof(int64_t), .state_size = sizeof(gather_state), .prepare = gather_prepare, \
+    .footprint = gather_footprint, .run = gather_run
 
 static const sl_op rows[] = {
     {GATHERS("Gather", 1), .parse = gather_parse, .infer = gather_infer, .layout = gather_layout},

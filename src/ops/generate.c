@@ -74,11 +74,17 @@ static sl_status constant_parse(sl_attributes *attributes, void *params) {
     return SL_OK;
 }
 
+static sl_dtype constant_type(const sl_call *call, size_t output) {
+    (void)output;
+    const sl_constant *value = ((const constant_params *)call->params)->value;
+    return value ? value->tensor.dtype : SL_FLOAT32;
+}
+
 /* The state is the element. */
 static sl_status constant_infer(sl_call *call) {
     const sl_constant *value = ((const constant_params *)call->params)->value;
     sl_tensor *y = call->outputs[0];
-    *y = (sl_tensor){.dtype = value ? value->tensor.dtype : SL_FLOAT32};
+    *y = (sl_tensor){.dtype = constant_type(call, 0)};
     SL_TRY(sl_known_ints(call, 0, y->dims, &y->rank));
     if (!value) {
         return SL_OK;
@@ -210,17 +216,19 @@ static sl_status non_zero_run(const sl_job *job) {
 
 static const sl_op rows[] = {
     {MAKES("Shape", 1, 1), .traits = SL_OP_SHAPE_ONLY, .params_size = sizeof(shape_params),
-     .parse = shape_parse, .infer = shape_infer, .run = shape_run},
-    {MAKES("Size", 1, 1), .traits = SL_OP_SHAPE_ONLY, .infer = size_infer, .run = size_run},
+     .parse = shape_parse, .type = sl_type_int64, .infer = shape_infer, .run = shape_run},
+    {MAKES("Size", 1, 1), .traits = SL_OP_SHAPE_ONLY, .type = sl_type_int64, .infer = size_infer,
+     .run = size_run},
     {MAKES("ConstantOfShape", 9, 1), .shape_inputs = 1 << 0, .params_size = sizeof(constant_params),
-     .state_size = sizeof(sl_element), .parse = constant_parse, .infer = constant_infer,
-     .layout = layout_unread, .prepare = sl_prepare_pointwise, .footprint = footprint_unread,
-     .run = constant_run},
+     .state_size = sizeof(sl_element), .parse = constant_parse, .type = constant_type,
+     .infer = constant_infer, .layout = layout_unread, .prepare = sl_prepare_pointwise,
+     .footprint = footprint_unread, .run = constant_run},
     {MAKES("Range", 11, 3), .shape_inputs = 1 << 0 | 1 << 1 | 1 << 2,
      .state_size = sizeof(range_state), .parse = range_parse, .infer = range_infer,
      .layout = layout_unread, .prepare = sl_prepare_pointwise, .footprint = footprint_unread,
      .run = range_run},
-    {MAKES("NonZero", 9, 1), .shape_inputs = 1 << 0, .infer = non_zero_infer, .run = non_zero_run},
+    {MAKES("NonZero", 9, 1), .shape_inputs = 1 << 0, .type = sl_type_int64, .infer = non_zero_infer,
+     .run = non_zero_run},
 };
 
 SL_OP_FAMILY(generate, rows);

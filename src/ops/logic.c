@@ -112,6 +112,12 @@ static sl_status is_inf_parse(sl_attributes *attributes, void *params) {
     return SL_OK;
 }
 
+static sl_dtype predicate_type(const sl_call *call, size_t output) {
+    (void)call;
+    (void)output;
+    return SL_BOOL;
+}
+
 static sl_status predicate_infer(sl_call *call) {
     const predicate *row = call->op->data;
     size_t last = call->input_count - 1;
@@ -232,9 +238,10 @@ static sl_status where_run(const sl_job *job) {
     .traits = SL_OP_IN_PLACE, .layout = sl_layout_any, .arrange = sl_arrange_like_input,       \
     .prepare = sl_prepare_pointwise, .footprint = sl_footprint_pointwise
 
-#define PREDICATE(op_name, first_opset, inputs, types, strip, table)                       \
-    FIELDS(op_name, first_opset, inputs), .data = &(const predicate){types, strip, table}, \
-                                          .infer = predicate_infer, .run = predicate_run
+#define PREDICATE(op_name, first_opset, inputs, types, strip, table)                        \
+    FIELDS(op_name, first_opset, inputs), .data = &(const predicate){types, strip, table},  \
+                                          .type = predicate_type, .infer = predicate_infer, \
+                                          .run = predicate_run
 
 static const sl_op rows[] = {
     {PREDICATE("Equal", 1, 2, SL_ALL_TYPES, compare, EQUAL)},
@@ -249,7 +256,8 @@ static const sl_op rows[] = {
     {PREDICATE("IsNaN", 9, 1, SL_FLOATS, classify, NOT_A_NUMBER)},
     {PREDICATE("IsInf", 10, 1, SL_FLOATS, classify, 0), .params_size = sizeof(unsigned),
      .parse = is_inf_parse},
-    {FIELDS("Where", 9, 3), .infer = where_infer, .run = where_run},
+    {FIELDS("Where", 9, 3), .type = sl_type_of_second_input, .infer = where_infer,
+     .run = where_run},
 };
 
 SL_OP_FAMILY(logic, rows);

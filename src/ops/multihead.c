@@ -252,6 +252,7 @@ static sl_status multihead_prepare(sl_call *call, sl_work *work) {
     const sl_head_shape *shape = &state->shape;
     bool merged = call->outputs[0]->rank == 3;
     sl_head_prepare(call->kernels, shape, state->batch * state->query_heads * state->queries, work);
+    work->may_refuse = sl_input_of(call, KEY_COUNTS) != NULL;
     state->head_bytes = work->scratch_bytes;
     if (state->past > 0) {
         int64_t joined = shape->keys * sl_max(shape->depth, shape->width);

@@ -56,6 +56,10 @@ typedef struct sl_job {
     const sl_constant *stored; /* an SL_LAYOUT_STORED input that is still in its file, or NULL */
     int64_t first_panel;       /* an SL_LAYOUT_PANELS input's address is that of this panel */
     const sl_depth_pass *pass; /* only for a packing that `resumes`; NULL for the whole depth */
+
+    /* For an SL_OP_RANDOM operator: which numbers it draws. Whoever issues the call fixes this
+     * once, so that every region and every replay agrees. */
+    uint64_t draw;
 } sl_job;
 
 typedef enum sl_layout {
@@ -101,6 +105,9 @@ enum {
     SL_OP_CHANNELS = 1 << 3,
     /* Does more than its outputs show: never folded, fused or removed. */
     SL_OP_OPAQUE = 1 << 4,
+    /* May depend on `job.draw`, so equal inputs need not give equal outputs: never folded or
+     * shared. */
+    SL_OP_RANDOM = 1 << 5,
 };
 
 enum {
@@ -121,6 +128,10 @@ struct sl_op {
 
     /* Optional. `params` is zeroed. */
     sl_status (*parse)(sl_attributes *attributes, void *params);
+
+    /* Optional; the default is input 0's. The type that `infer` gives an output if it succeeds,
+     * from `params`, `opset` and the inputs' types alone. */
+    sl_dtype (*type)(const sl_call *call, size_t output);
 
     /* Checks the inputs' types and dimensions, and sets each output's type, rank and dimensions.
      * Strides are not settled yet. The caller checks the outputs against the limits. */

@@ -134,10 +134,12 @@ bool sl_pointwise_formula(const sl_call *call, sl_formula *formula) {
 }
 
 sl_status sl_pointwise_prepare(sl_call *call, sl_work *work) {
-    sl_program program = {.length = 1, .formulas = {formula_of(call->state)}};
-    double each = has_kernel(call->state, call) ? sl_program_cost(&program) : SL_WIDENED_COST;
+    const sl_pointwise *state = call->state;
+    sl_program program = {.length = 1, .formulas = {formula_of(state)}};
+    double each = has_kernel(state, call) ? sl_program_cost(&program) : SL_WIDENED_COST;
     double passes = call->input_count > 2 ? (double)call->input_count - 1 : 1;
     work->cost = each * passes * (double)sl_tensor_count(call->outputs[0]);
+    work->may_refuse = state->rule->divides && !sl_dtype_is_float(call->outputs[0]->dtype);
     sl_work_divide_outer(work, 0);
     return SL_OK;
 }

@@ -32,6 +32,10 @@ static sl_status average_pool_parse(sl_attributes *attributes, void *params) {
     return pool_parse(attributes, pool);
 }
 
+static sl_dtype max_pool_type(const sl_call *call, size_t output) {
+    return output == 0 ? sl_input_type(call, 0) : SL_INT64;
+}
+
 static sl_status pool_infer(sl_call *call) {
     const pool_params *params = call->params;
     sl_tensor *indices = sl_output_of(call, 1);
@@ -290,7 +294,8 @@ static sl_status lrn_run(const sl_job *job) {
     POOL(op_name), .infer = global_infer, .prepare = global_prepare, .footprint = global_footprint
 
 static const sl_op rows[] = {
-    {WINDOW_POOL("MaxPool"), .max_outputs = 2, .parse = max_pool_parse, .run = max_pool_run},
+    {WINDOW_POOL("MaxPool"), .max_outputs = 2, .parse = max_pool_parse, .type = max_pool_type,
+     .run = max_pool_run},
     {WINDOW_POOL("AveragePool"), .parse = average_pool_parse, .run = average_pool_run},
     {GLOBAL_POOL("GlobalAveragePool"), .run = global_average_run},
     {GLOBAL_POOL("GlobalMaxPool"), .run = global_max_run},

@@ -384,8 +384,10 @@ static const sl_op rows[] = {
     {AXES_INPUT("ReduceMin", 18, LEAST)},
     {AXES_ATTRIBUTE("ReduceMax", GREATEST)},
     {AXES_INPUT("ReduceMax", 18, GREATEST)},
-    {REDUCES("ArgMin", 1, 1, LEAST), .parse = arg_parse, .infer = arg_infer, .run = arg_run},
-    {REDUCES("ArgMax", 1, 1, GREATEST), .parse = arg_parse, .infer = arg_infer, .run = arg_run},
+    {REDUCES("ArgMin", 1, 1, LEAST), .parse = arg_parse, .type = sl_type_int64, .infer = arg_infer,
+     .run = arg_run},
+    {REDUCES("ArgMax", 1, 1, GREATEST), .parse = arg_parse, .type = sl_type_int64,
+     .infer = arg_infer, .run = arg_run},
 };
 
 SL_OP_FAMILY(reduce, rows);

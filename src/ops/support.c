@@ -40,6 +40,22 @@ sl_status sl_known_ints(const sl_call *call, size_t input, int64_t *values, int 
     return SL_OK;
 }
 
+sl_dtype sl_input_type(const sl_call *call, size_t input) {
+    const sl_tensor *tensor = sl_input_of(call, input);
+    return tensor ? tensor->dtype : SL_DTYPE_NONE;
+}
+
+sl_dtype sl_type_int64(const sl_call *call, size_t output) {
+    (void)call;
+    (void)output;
+    return SL_INT64;
+}
+
+sl_dtype sl_type_of_second_input(const sl_call *call, size_t output) {
+    (void)output;
+    return sl_input_type(call, 1);
+}
+
 sl_status sl_infer_same(sl_call *call) {
     *call->outputs[0] = *call->inputs[0];
     return SL_OK;

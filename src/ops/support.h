@@ -14,6 +14,15 @@ sl_status sl_require_float32(const sl_call *call);
  */
 sl_status sl_known_ints(const sl_call *call, size_t input, int64_t *values, int *count);
 
+/* SL_DTYPE_NONE if the input is left out. */
+sl_dtype sl_input_type(const sl_call *call, size_t input);
+
+/* type: int64, for every output. */
+sl_dtype sl_type_int64(const sl_call *call, size_t output);
+
+/* type: input 1's, for every output. */
+sl_dtype sl_type_of_second_input(const sl_call *call, size_t output);
+
 /* infer: output 0 has input 0's type and dimensions. */
 sl_status sl_infer_same(sl_call *call);
 

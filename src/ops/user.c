@@ -1,4 +1,4 @@
-/* Adapts the public operator interface to a row. The net calls `run` and `start` itself. */
+/* Adapts the public operator interface to a row. Callers use `run` and `start` directly. */
 #include "ops/user.h"
 
 #include <string.h>
@@ -67,6 +67,14 @@ sl_status sl_user_op_create(const sl_operator *definition, sl_arena *arena, cons
                  .data = own,
                  .infer = user_infer};
     return sl_arena_copy(arena, &row, sizeof row, (void *)op);
+}
+
+void sl_completion_finish(sl_completion *completion, sl_status status) {
+    completion->kind->finish(completion, status);
+}
+
+bool sl_completion_is_abandoned(sl_completion *completion) {
+    return completion->kind->is_abandoned(completion);
 }
 
 static const sl_attribute *find(const sl_operation *operation, const char *name,

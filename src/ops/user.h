@@ -18,6 +18,17 @@ typedef struct sl_description {
     size_t attribute_count;
 } sl_description;
 
+/* Whoever starts an asynchronous operator embeds one of these in its own state. The two functions
+ * have the contracts of the public ones. */
+typedef struct sl_completion_kind {
+    void (*finish)(sl_completion *completion, sl_status status);
+    bool (*is_abandoned)(sl_completion *completion);
+} sl_completion_kind;
+
+struct sl_completion {
+    const sl_completion_kind *kind;
+};
+
 sl_shape sl_shape_of(const sl_tensor *tensor); /* NULL gives SL_DTYPE_NONE */
 
 /* Checks a definition and makes its row, with copies of everything, in `arena`. */

@@ -21,6 +21,7 @@ typedef struct sl_work {
     size_t scratch_bytes;     /* for any one tile */
     sl_cut cuts[SL_MAX_RANK]; /* the first varies slowest, so a thread keeps to a run of it */
     int cut_count;
+    bool may_refuse; /* `run` can fail because of its inputs' contents, such as a bad index */
 } sl_work;
 
 /* Moving one element through the cache takes about as long as this many GEMM flops. */

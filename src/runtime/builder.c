@@ -17,51 +17,19 @@ enum {
     IS_OUTPUT = 1 << 1
 };
 
-/* These four give a borrowed thing copies, in `arena`, of everything that it points to. */
-
-static sl_status own_array(sl_arena *arena, void *pointer, size_t count, size_t item_size) {
-    const void *borrowed = NULL;
-    void *copy = NULL;
-    memcpy((void *)&borrowed, pointer, sizeof borrowed);
-    SL_TRY(sl_arena_allocate(arena, count, item_size, (void *)&copy));
-    if (count > 0) {
-        memcpy(copy, borrowed, count * item_size);
-    }
-    memcpy(pointer, (void *)&copy, sizeof copy);
-    return SL_OK;
-}
-#define OWN(arena, pointer, count) own_array(arena, (void *)&(pointer), count, sizeof *(pointer))
-
-static sl_status own_text(sl_arena *arena, const char **text) {
-    return OWN(arena, *text, strlen(*text) + 1);
-}
-
-static sl_status own_attribute(sl_arena *arena, sl_attribute *attribute) {
-    SL_TRY(own_text(arena, &attribute->name));
-    switch (attribute->kind) {
-    case SL_ATTRIBUTE_STRING: return own_text(arena, &attribute->string);
-    case SL_ATTRIBUTE_INTS: return OWN(arena, attribute->integers, attribute->count);
-    case SL_ATTRIBUTE_FLOATS: return OWN(arena, attribute->reals, attribute->count);
-    default: return SL_OK;
-    }
-}
-
+/* Gives a borrowed node copies, in `arena`, of everything that it points to. */
 static sl_status own_node(sl_arena *arena, sl_node *node) {
-    SL_TRY(own_text(arena, &node->name));
-    SL_TRY(own_text(arena, &node->type));
-    SL_TRY(own_text(arena, &node->domain));
-    SL_TRY(OWN(arena, node->inputs, node->input_count));
-    SL_TRY(OWN(arena, node->outputs, node->output_count));
-    SL_TRY(OWN(arena, node->after, node->after_count));
-    SL_TRY(OWN(arena, node->attributes, node->attribute_count));
-    for (size_t i = 0; i < node->attribute_count; i++) {
-        SL_TRY(own_attribute(arena, &node->attributes[i]));
-    }
-    return SL_OK;
+    SL_TRY(sl_arena_own_text(arena, &node->name));
+    SL_TRY(sl_arena_own_text(arena, &node->type));
+    SL_TRY(sl_arena_own_text(arena, &node->domain));
+    SL_TRY(SL_OWN(arena, node->inputs, node->input_count));
+    SL_TRY(SL_OWN(arena, node->outputs, node->output_count));
+    SL_TRY(SL_OWN(arena, node->after, node->after_count));
+    return sl_attributes_copy(node->attributes, node->attribute_count, arena, &node->attributes);
 }
 
 static sl_status add_node(sl_graph *graph, sl_node *node) {
-    SL_TRY(OWN(graph->arena, node, 1));
+    SL_TRY(SL_OWN(graph->arena, node, 1));
     SL_TRY(own_node(graph->arena, node));
     return sl_graph_add_node(graph, node);
 }
@@ -81,7 +49,7 @@ static sl_status add_port(sl_graph *graph, uint32_t role, sl_id id, sl_port port
     static const char *const unnamed[SL_MAX_RANK];
     port.name = graph->symbols.items[id].name;
     port.dim_names = unnamed;
-    SL_TRY(OWN(graph->arena, port.dims, (size_t)sl_max(port.rank, 0)));
+    SL_TRY(SL_OWN(graph->arena, port.dims, (size_t)sl_max(port.rank, 0)));
     __typeof__(graph->inputs) *ids = role == IS_INPUT ? &graph->inputs : &graph->outputs;
     __typeof__(graph->input_ports) *ports =
         role == IS_INPUT ? &graph->input_ports : &graph->output_ports;
@@ -241,62 +209,14 @@ sl_status sl_builder_add_constant(sl_builder *builder, const char *name, const s
     return SL_OK;
 }
 
-static sl_status read_attribute(const sl_attribute_spec *spec, sl_attribute *attribute) {
-    *attribute = (sl_attribute){.name = spec->name};
-    bool whole = true;
-    switch (spec->kind) {
-    case SL_SPEC_INT:
-        attribute->kind = SL_ATTRIBUTE_INT;
-        attribute->integer = spec->integer;
-        break;
-    case SL_SPEC_FLOAT:
-        attribute->kind = SL_ATTRIBUTE_FLOAT;
-        attribute->real = spec->real;
-        break;
-    case SL_SPEC_STRING:
-        attribute->kind = SL_ATTRIBUTE_STRING;
-        attribute->string = spec->string;
-        whole = spec->string != NULL;
-        break;
-    case SL_SPEC_INTS:
-        attribute->kind = SL_ATTRIBUTE_INTS;
-        attribute->integers = spec->integers;
-        attribute->count = spec->count;
-        whole = spec->integers || spec->count == 0;
-        break;
-    case SL_SPEC_FLOATS:
-        attribute->kind = SL_ATTRIBUTE_FLOATS;
-        attribute->reals = spec->reals;
-        attribute->count = spec->count;
-        whole = spec->reals || spec->count == 0;
-        break;
-    default: whole = false;
-    }
-    return whole
-               ? SL_OK
-               : sl_fail(SL_CODE_ARGUMENT, "attribute \"%s\" needs a kind and a value", spec->name);
-}
-
 static sl_status read_attributes(const sl_node_spec *spec, sl_arena *scratch, sl_node *node) {
-    if (spec->attribute_count > (spec->attributes ? SL_MAX_ATTRIBUTES : 0)) {
-        return sl_fail(SL_CODE_ARGUMENT, "`attributes` must be an array of at most %d",
-                       SL_MAX_ATTRIBUTES);
-    }
-    SL_TRY(SL_NEW(scratch, node->attributes, spec->attribute_count));
-    node->attribute_count = spec->attribute_count;
-    for (size_t i = 0; i < spec->attribute_count; i++) {
-        const char *name = spec->attributes[i].name;
-        if (!name || !name[0]) {
-            return sl_fail(SL_CODE_ARGUMENT, "attribute %zu has no name", i);
-        }
-        for (size_t k = 0; k < i; k++) {
-            if (strcmp(spec->attributes[k].name, name) == 0) {
-                return sl_fail(SL_CODE_FORMAT, "attribute \"%s\" is given twice", name);
-            }
-        }
-        SL_TRY(read_attribute(&spec->attributes[i], &node->attributes[i]));
-    }
-    return SL_OK;
+    size_t room = sl_size_min(spec->attribute_count, SL_MAX_ATTRIBUTES);
+    sl_constant *constants = NULL;
+    SL_TRY(SL_NEW(scratch, constants, room));
+    SL_TRY(SL_NEW(scratch, node->attributes, room));
+    node->attribute_count = room;
+    return sl_attributes_read_specs(spec->attributes, spec->attribute_count, node->attributes,
+                                    constants);
 }
 
 static sl_status read_names(sl_graph *draft, const char *const *names, size_t count,
