@@ -83,7 +83,8 @@ SL_API sl_status sl_runtime_memory(sl_runtime *runtime, size_t device, sl_memory
 /* Memory on a device, or on the host (device 0). It keeps its Runtime alive. Any thread. */
 typedef struct sl_buffer sl_buffer;
 
-/* Charges the device's ledger. If that is full, waits for pending releases before it fails. */
+/* Charges the device's ledger. If that is full, waits for pending releases before it fails. On the
+ * host it takes its turn at the limit as a load does, and so may wait for runs. */
 SL_API sl_status sl_buffer_allocate(sl_runtime *runtime, size_t device, size_t bytes,
                                     sl_buffer **buffer);
 

@@ -21,7 +21,7 @@ typedef struct sl_trace_options {
 } sl_trace_options;
 
 /* Its memory is charged to the Runtime. Under a limit all of it is taken here, so that recording
- * never competes with a run. `options` may be NULL. */
+ * never competes with a run; for that it waits its turn, as a load does. `options` may be NULL. */
 SL_API sl_status sl_trace_create(sl_runtime *runtime, const sl_trace_options *options,
                                  sl_trace **trace);
 

@@ -49,7 +49,9 @@ static bool hold_outputs(const module_state *state, request *run, PyObject *outp
 }
 
 static bool start_trace(const module_state *state, request *run, sl_runtime *runtime) {
+    PyThreadState *thread = PyEval_SaveThread(); /* it may wait for memory */
     sl_status status = sl_trace_create(runtime, NULL, &run->trace);
+    PyEval_RestoreThread(thread);
     if (status) {
         raise_status(state, status);
         return false;

@@ -27,9 +27,10 @@ size_t sl_heap_cost(size_t bytes) {
                             : sl_round_up(bytes, SL_CACHE_LINE) + SL_CACHE_LINE;
 }
 
-/* With no limit, four sizes to each doubling let runs of similar shapes reuse one block. */
+/* With nothing to aim at, four sizes to each doubling let runs of similar shapes reuse one block.
+ */
 static size_t working_cost(const sl_heap *heap, size_t bytes) {
-    if (!is_large(bytes) || heap->limited || bytes > SIZE_MAX / 4) {
+    if (!is_large(bytes) || heap->aim != SIZE_MAX || bytes > SIZE_MAX / 4) {
         return sl_heap_cost(bytes);
     }
     return sl_heap_cost(sl_round_up(bytes, (size_t)1 << (61 - __builtin_clzll(bytes))));
@@ -50,7 +51,7 @@ static void **chunks_of(sl_heap *heap, size_t cost) {
 }
 
 static void *take_chunk(sl_heap *heap, size_t cost) {
-    sl_lock(&heap->lock);
+    SL_ASSERT_HELD(&heap->lock);
     void **list = chunks_of(heap, cost);
     void *pages = *list;
     if (pages) {
@@ -58,7 +59,6 @@ static void *take_chunk(sl_heap *heap, size_t cost) {
         *list = *(void **)pages;
         heap->chunk_bytes -= cost;
     }
-    sl_unlock(&heap->lock);
     return pages;
 }
 
@@ -78,14 +78,18 @@ static void keep_chunk(sl_heap *heap, void *pages, size_t cost) {
     }
 }
 
+/* Trimming holds the lock until the refund, so whoever finds nothing to trim also finds the room.
+ */
 static bool trim_chunks(sl_heap *heap) {
     bool trimmed = false;
+    sl_lock(&heap->lock);
     for (size_t pages = 1; pages <= SL_HEAP_CHUNK_PAGES; pages++) {
         size_t cost = pages * sl_os_page_bytes();
         for (void *chunk; (chunk = take_chunk(heap, cost)); trimmed = true) {
             discard(heap, chunk, cost);
         }
     }
+    sl_unlock(&heap->lock);
     return trimmed;
 }
 
@@ -100,11 +104,9 @@ static struct sl_spare remove_spare(sl_heap *heap, size_t index) {
 
 static void *take_spare(sl_heap *heap, size_t cost) {
     void *pages = NULL;
-    sl_lock(&heap->lock);
     for (size_t i = heap->spare_count; !pages && i-- > 0;) {
         pages = heap->spares[i].bytes == cost ? remove_spare(heap, i).pages : NULL;
     }
-    sl_unlock(&heap->lock);
     return pages;
 }
 
@@ -121,15 +123,13 @@ static void keep_spare(sl_heap *heap, void *pages, size_t cost) {
 }
 
 static bool trim_spares(sl_heap *heap) {
-    struct sl_spare spares[SL_HEAP_SPARES];
     sl_lock(&heap->lock);
     size_t count = heap->spare_count;
-    memcpy(spares, heap->spares, sizeof spares);
+    for (size_t i = 0; i < count; i++) {
+        discard(heap, heap->spares[i].pages, heap->spares[i].bytes);
+    }
     heap->spare_count = 0;
     sl_unlock(&heap->lock);
-    for (size_t i = 0; i < count; i++) {
-        discard(heap, spares[i].pages, spares[i].bytes);
-    }
     return count > 0;
 }
 
@@ -144,9 +144,11 @@ static size_t excess(sl_heap *heap, size_t cost, size_t ceiling) {
     return total - sl_size_min(total, ceiling);
 }
 
-/* Frees some of what can be done without, the least useful first. Says if there was any. */
+/* Frees some of what can be done without, the least useful first. Says if there was any. The last
+ * look is for the pages of plans that another thread has dropped meanwhile. */
 static bool give_way(sl_heap *heap, size_t bytes) {
-    return trim_chunks(heap) || trim_spares(heap) || (heap->reclaim && heap->reclaim(heap, bytes));
+    return trim_chunks(heap) || trim_spares(heap) ||
+           (heap->reclaim && heap->reclaim(heap, bytes)) || trim_chunks(heap);
 }
 
 static sl_status charge(sl_heap *heap, size_t cost) {
@@ -180,7 +182,9 @@ static sl_status allocate(sl_heap *heap, size_t bytes, size_t cost, bool takes_s
                           void **block) {
     *block = NULL;
     if (is_large(bytes) ? takes_spare : is_mapped(bytes)) {
+        sl_lock(&heap->lock);
         *block = is_large(bytes) ? take_spare(heap, cost) : take_chunk(heap, cost);
+        sl_unlock(&heap->lock);
     }
     if (*block) {
         sl_unpoison(*block, bytes);

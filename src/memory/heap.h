@@ -16,8 +16,10 @@ typedef struct sl_heap {
     sl_allocator working; /* a run's own. Freed pages are kept, since touching new ones is slow */
     sl_ledger ledger;
 
-    atomic_bool limited; /* changes only while no large working block is out */
-    atomic_size_t aim;   /* at most the limit. Only what is needed may pass it */
+    /* At most the limit. Only what is needed may pass it. It changes to or from SIZE_MAX only while
+     * no large working block is out. */
+    atomic_size_t aim;
+    atomic_bool limited;
 
     /* Asked to free `bytes` when there is no room, with no lock held. Says if it freed any. */
     bool (*reclaim)(struct sl_heap *heap, size_t bytes);

@@ -74,7 +74,10 @@ static size_t lasting_without_stacks(sl_runtime *runtime) {
 
 size_t sl_budget_limit_for(sl_runtime *runtime, size_t room) {
     size_t base = lasting_without_stacks(runtime) + sl_size_min(room, SIZE_MAX / 4);
-    size_t limit = base;
+    /* Workers that started under a higher limit keep more than this one would have given them. */
+    size_t stacks = atomic_load(&runtime->stack_bytes);
+    size_t due = stack_bytes_for(runtime, sl_ledger_balance(&runtime->heap.ledger).limit);
+    size_t limit = base + (stacks > due ? stacks : 0);
     while (limit - base < stack_bytes_for(runtime, limit)) {
         limit = base + stack_bytes_for(runtime, limit);
     }
@@ -131,6 +134,9 @@ bool sl_budget_attempt_once(sl_runtime *runtime, sl_ticket *ticket, sl_attempt *
         sl_status_release(*status);
         sl_gate_step_back(&runtime->gate, ticket);
     } else if (refused) {
+        if (ticket->wake) { /* it is alone, and stays so for its last try */
+            sl_gate_keep(&runtime->gate, ticket);
+        }
         sl_unlock(&runtime->lock);
         sl_status_release(*status);
         *status = attempt(context, true);
@@ -173,9 +179,28 @@ sl_status sl_budget_attempt(sl_runtime *runtime, sl_attempt *attempt, void *cont
     return status;
 }
 
+typedef struct allocation {
+    sl_heap *heap;
+    size_t bytes;
+    void *pointer;
+} allocation;
+
+static sl_status attempt_allocation(void *context, bool last) {
+    (void)last;
+    allocation *self = context;
+    return sl_allocate(&self->heap->lasting, self->bytes, self->pointer);
+}
+
+sl_status sl_budget_allocate(sl_runtime *runtime, size_t bytes, void *pointer) {
+    allocation wanted = {&runtime->heap, bytes, pointer};
+    return sl_budget_attempt(runtime, attempt_allocation, &wanted);
+}
+
 static sl_status change_limit(sl_runtime *runtime, size_t limit) {
     size_t before = sl_ledger_balance(&runtime->heap.ledger).limit;
-    size_t least = sl_budget_limit_for(runtime, 0);
+    size_t started = sl_pool_worker_count(&runtime->pool) * SL_STACK_CHARGE;
+    size_t least =
+        sl_size_max(sl_budget_limit_for(runtime, 0), lasting_without_stacks(runtime) + started);
     if (limit < least) {
         return sl_fail_budget(least,
                               "the Runtime and its models need at least %s; %s was asked for",

@@ -29,4 +29,7 @@ sl_status sl_budget_attempt(sl_runtime *runtime, sl_attempt *attempt, void *cont
 bool sl_budget_attempt_once(sl_runtime *runtime, sl_ticket *ticket, sl_attempt *attempt,
                             void *context, sl_status *status);
 
+/* As sl_allocate, for lasting memory that the user asks for: it takes its turn as a load does. */
+sl_status sl_budget_allocate(sl_runtime *runtime, size_t bytes, void *pointer);
+
 #endif

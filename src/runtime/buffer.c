@@ -1,5 +1,5 @@
 /* Buffers on devices and on the host, copies between them, and what each device's ledger says. */
-#include "runtime/runtime.h"
+#include "runtime/budget.h"
 
 struct sl_buffer {
     sl_held held;
@@ -64,7 +64,7 @@ static sl_status obtain(sl_buffer *buffer, sl_place *place) {
         return sl_device_check(&place->device);
     }
     return buffer->device == 0
-               ? sl_allocate(&buffer->runtime->heap.lasting, buffer->bytes, &buffer->address)
+               ? sl_budget_allocate(buffer->runtime, buffer->bytes, &buffer->address)
                : sl_place_allocate(place, buffer->bytes, &buffer->address);
 }
 

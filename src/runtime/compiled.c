@@ -218,15 +218,16 @@ void sl_compiled_release(sl_compiled *compiled, bool was_evicted) {
     sl_lock(&runtime->lock);
     compiled->evicted -= was_evicted;
     bool last = --compiled->references == 0;
+    /* Under the lock: out of the list, its weights could not be made to give way to a run. */
+    if (last || (!was_evicted && compiled->evicted == compiled->references)) {
+        sl_compiled_trim(compiled); /* it was the last that could run */
+    }
     if (last) {
         sl_link_remove(&compiled->link);
-    } else if (!was_evicted && compiled->evicted == compiled->references) {
-        sl_compiled_trim(compiled); /* it was the last that could run */
     }
     sl_unlock(&runtime->lock);
     if (last) {
         destroy(compiled);
-        sl_heap_trim(&runtime->heap); /* the spare pages were sized for its runs */
     }
 }
 

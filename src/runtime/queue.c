@@ -157,12 +157,17 @@ static void make_waiting(sl_queue *queue, sl_run *run) {
     sl_queue_review(queue);
 }
 
-/* Runs that have been admitted but have no seat yet go back to waiting, if `run` is before them. */
-static void make_way_for(sl_queue *queue, const sl_run *run) {
+static bool entered_before(const sl_run *a, const sl_run *b) {
+    return a->ticket.number < b->ticket.number;
+}
+
+/* Runs that have been admitted but have no seat yet go back to waiting, if `run` precedes them. */
+static void make_way_for(sl_queue *queue, const sl_run *run,
+                         bool (*precedes)(const sl_run *a, const sl_run *b)) {
     for (sl_link *link = queue->active.next; link != &queue->active;) {
         sl_run *other = run_of(link);
         link = link->next;
-        if (!other->ticket.has_stepped_back && goes_before(run, other) && hold_back(queue, other)) {
+        if (!other->ticket.has_stepped_back && precedes(run, other) && hold_back(queue, other)) {
             sl_gate_leave(&queue->runtime->gate, &other->ticket);
             make_waiting(queue, other);
         }
@@ -180,7 +185,12 @@ static sl_status check_acceptable(sl_queue *queue, const sl_run *run, bool goes_
         return sl_fail(SL_CODE_BUSY, "the queue is full: %zu runs are waiting",
                        queue->waiting_count);
     }
-    return goes_at_once ? SL_OK : sl_worker_start(queue->worker);
+    /* It may also send back to waiting a run that has no seat, though only if it is more urgent. */
+    bool needs_worker = !goes_at_once;
+    SL_EACH_LINK(link, &queue->active) {
+        needs_worker |= run->priority < run_of(link)->priority;
+    }
+    return needs_worker ? sl_worker_start(queue->worker) : SL_OK;
 }
 
 static void wake_for_memory(sl_ticket *ticket) {
@@ -203,7 +213,7 @@ sl_status sl_queue_accept(sl_queue *queue, sl_run *run, bool *admitted) {
         run->turn = sl_now() + (__int128)run->priority * runtime->ageing;
         run->model->references++;
         run->model->busy++;
-        make_way_for(queue, run);
+        make_way_for(queue, run, goes_before);
         if (*admitted) {
             make_active(queue, run);
         } else {
@@ -226,6 +236,9 @@ bool sl_queue_step_back(sl_queue *queue, sl_run *run) {
     if (waits) {
         make_waiting(queue, run);
         sl_gate_step_back(&runtime->gate, &run->ticket);
+        make_way_for(queue, run, entered_before);
+    } else {
+        sl_gate_keep(&runtime->gate, &run->ticket); /* for its last try */
     }
     sl_unlock(&runtime->lock);
     return waits;

@@ -31,8 +31,8 @@ void sl_queue_init(sl_queue *queue, sl_runtime *runtime, sl_worker *worker);
 sl_status sl_queue_accept(sl_queue *queue, sl_run *run, bool *admitted);
 
 /* For an active run that has found no memory, and holds none. It goes back to waiting, to be
- * started again, and is then no longer the caller's to touch. False if it has had the memory to
- * itself, or has been stopped. */
+ * started again, and is then no longer the caller's to touch. False if it has been stopped, or has
+ * had the memory to itself, as it then will until it ends. */
 bool sl_queue_step_back(sl_queue *queue, sl_run *run);
 
 /* With the lock held: takes a run out, whether waiting or active, and makes way for the next. */

@@ -68,7 +68,7 @@ static sl_status must_wait(void) {
 /* Says what a first segment may take beyond its needs, or that it should wait without trying: to
  * try would evict weights in vain. Nobody knows what a later segment will need, so a run that has
  * one keeps the limit to itself, and never has to wait half-way. */
-static sl_status share_with_others(sl_run *run, sl_fit *fit) {
+static sl_status share_with_others(sl_run *run, sl_fit *fit, bool last_try) {
     sl_runtime *runtime = run->runtime;
     size_t working = atomic_load(&runtime->heap.working_bytes);
     size_t others = working - sl_size_min(run->ports.meter.used, working);
@@ -80,11 +80,11 @@ static sl_status share_with_others(sl_run *run, sl_fit *fit) {
         sl_unlock(&runtime->lock);
     }
     fit->spare -= fit->spare == SIZE_MAX ? 0 : sl_size_min(others, fit->spare);
-    return waits ? must_wait() : SL_OK;
+    return waits && !last_try ? must_wait() : SL_OK;
 }
 
-static sl_status take_memory(sl_run *run, sl_fit *fit) {
-    SL_TRY(run->next_node == 0 ? share_with_others(run, fit) : SL_OK);
+static sl_status take_memory(sl_run *run, sl_fit *fit, bool last_try) {
+    SL_TRY(run->next_node == 0 ? share_with_others(run, fit, last_try) : SL_OK);
     SL_TRY(sl_frame_create(&run->frame, &run->setting, fit->plan, fit->seats, fit->spare));
     sl_status status = sl_ports_bind(&run->ports, fit->plan, run->frame.bases + SL_BASE_PORTS);
     if (status) {
@@ -96,7 +96,7 @@ static sl_status take_memory(sl_run *run, sl_fit *fit) {
 static sl_status prepare_segment(sl_run *run, bool last_try) {
     sl_fit fit;
     SL_TRY(sl_fit_segment(run->model->compiled, &run->ports, run->next_node, last_try, &fit));
-    sl_status status = take_memory(run, &fit);
+    sl_status status = take_memory(run, &fit, last_try);
     if (status) {
         sl_plan_release(fit.plan);
         return status;

@@ -66,6 +66,13 @@ unsigned sl_pool_limit_workers(sl_pool *pool, unsigned count) {
     return started;
 }
 
+unsigned sl_pool_worker_count(sl_pool *pool) {
+    sl_lock(&pool->lock);
+    unsigned started = pool->worker_count;
+    sl_unlock(&pool->lock);
+    return started;
+}
+
 bool sl_pool_is_computing(void) {
     return computing;
 }

@@ -42,6 +42,7 @@ void sl_pool_init(sl_pool *pool, unsigned threads);
 
 /* No worker starts from now on if there are `count`, which is at least 1. Returns how many have. */
 unsigned sl_pool_limit_workers(sl_pool *pool, unsigned count);
+unsigned sl_pool_worker_count(sl_pool *pool);
 
 /* Makes sure of one worker, so that every task submitted from now on will run. Fails once
  * the pool has been stopped. */

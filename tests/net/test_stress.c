@@ -1,6 +1,7 @@
 /* Random DAGs over the CPU and two lagging devices, run, cancelled, evicted and stopped from
- * several threads. SLUICE_STRESS_RUNS sets how many runs are accepted, and SLUICE_STRESS_SEED the
- * graphs and each thread's choices; how the threads interleave is up to the machine. */
+ * several threads, half of the time under a tight limit that moves. SLUICE_STRESS_RUNS sets how
+ * many runs are accepted, and SLUICE_STRESS_SEED the graphs and each thread's choices; how the
+ * threads interleave is up to the machine. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,10 +21,15 @@ enum {
     WINDOW = 6     /* runs that a client has in flight */
 };
 
+/* A tight limit has about this much beside the first models: enough for later ones, and for one run
+ * with ballast but not for two. */
+#define HEADROOM (2 * SL_MIB)
+#define BALLAST (5 * SL_MIB / 4)
+
 static struct {
     atomic_size_t accepted, blocking, serial, refused;
     atomic_size_t succeeded, failed, cancelled, expired;
-    atomic_size_t graphs, evictions, stops;
+    atomic_size_t graphs, evictions, stops, limits;
     atomic_size_t faults;
 } counts;
 
@@ -50,7 +56,10 @@ typedef struct epoch {
     sl_runtime *runtime;
     lagging *devices[2];
     dag_operators *operators;
-    bool injects;         /* faults into the devices */
+    bool injects;       /* faults into the devices */
+    size_t least_limit; /* 0 unless it is tight */
+    sl_model *heavy[2]; /* with one segment, and with two */
+    sl_value *ballast;
     atomic_bool stopping; /* set before it is stopped */
     atomic_size_t callbacks_owed;
 
@@ -280,10 +289,35 @@ static void disturb(client *self) {
     }
 }
 
+static void move_limit(client *self) {
+    epoch *now = self->epoch;
+    size_t limit = below(self, 8) == 0 ? 0 : now->least_limit + below(self, HEADROOM / 8);
+    sl_status status = sl_runtime_set_memory(now->runtime, limit);
+    if (status) {
+        fault("a limit was refused", status);
+    }
+    sl_status_release(status);
+    counts.limits++;
+}
+
+/* It competes for memory with its like, and holds up everything behind it. */
+static void run_heavy(client *self) {
+    epoch *now = self->epoch;
+    sl_run_options options = {.size = sizeof options, .priority = (int)below(self, 3)};
+    sl_status status = sl_model_run(now->heavy[below(self, 4) == 0], &(sl_input){"x", now->ballast},
+                                    1, NULL, &options);
+    if (status && sl_status_code(status) != SL_CODE_BUSY && !now->stopping) {
+        fault("a heavy run failed", status);
+    }
+    sl_status_release(status);
+}
+
 static void act(client *self) {
     request *each = &self->window[below(self, WINDOW)];
     size_t choice = below(self, 100);
-    if (choice < 55) {
+    if (choice < 15 && self->epoch->least_limit) {
+        run_heavy(self);
+    } else if (choice < 55) {
         collect(each);
         prepare(self, pick(self), each);
         submit(each);
@@ -291,6 +325,8 @@ static void act(client *self) {
         request own;
         prepare(self, pick(self), &own);
         run_blocking(&own);
+    } else if (choice < 76 && self->epoch->least_limit) {
+        move_limit(self);
     } else if (choice < 90) {
         each->cancelled |= each->subject && sl_run_cancel(each->run);
     } else if (choice < 96) {
@@ -330,6 +366,28 @@ static void ignore(void *context, sl_net *net, uint32_t chain) {
     (void)chain;
 }
 
+/* The first makes an output as large as its input. The second has a shape that depends on data. */
+static void load_heavy(epoch *now) {
+    const char *const types[] = {"Neg", "NonZero"};
+    const char *const outputs[] = {"y", "places"};
+    sl_builder *builder = NULL;
+    assert_ok(sl_builder_create(now->runtime, &builder));
+    assert_ok(sl_builder_add_input(builder, "x", SL_FLOAT32, -1, NULL));
+    for (size_t i = 0; i < SL_COUNT_OF(types); i++) {
+        sl_node_spec node = {.size = sizeof node,
+                             .type = types[i],
+                             .inputs = (const char *[]){"x"},
+                             .input_count = 1,
+                             .outputs = &outputs[i],
+                             .output_count = 1};
+        assert_ok(sl_builder_add_node(builder, &node));
+        assert_ok(sl_builder_add_output(builder, outputs[i]));
+        assert_ok(sl_builder_load(builder, NULL, &now->heavy[i]));
+    }
+    sl_builder_release(builder);
+    assert_ok(sl_value_create(SL_FLOAT32, 1, (int64_t[]){BALLAST / sizeof(float)}, &now->ballast));
+}
+
 static void begin_epoch(client *first) {
     epoch *now = first->epoch;
     sl_runtime_options options = {.size = sizeof options, .threads = 1 + (unsigned)below(first, 3)};
@@ -352,6 +410,11 @@ static void begin_epoch(client *first) {
         now->slots[i] = create_subject(first);
         assert_non_null(now->slots[i]);
     }
+    if (below(first, 2)) {
+        load_heavy(now);
+        now->least_limit = now->runtime->heap.lasting_bytes + HEADROOM;
+        move_limit(first);
+    }
 }
 
 static void end_epoch(epoch *now) {
@@ -359,6 +422,10 @@ static void end_epoch(epoch *now) {
     for (size_t i = 0; i < SLOTS; i++) {
         drop(now->slots[i]);
     }
+    sl_model_release(now->heavy[0]);
+    sl_model_release(now->heavy[1]);
+    sl_value_release(now->ballast);
+    assert_int_equal(now->runtime->gate.inside, 0);
     assert_int_equal(now->runtime->heap.working_bytes, 0);
     assert_ptr_equal(now->runtime->compiled.next, &now->runtime->compiled);
     for (size_t i = 0; i < 2; i++) {
@@ -404,14 +471,16 @@ static void random_dags_end_rightly_under_every_disturbance(void **state) {
         run_epoch(&random);
     }
     print_message("%zu runs (%zu blocking): %zu right (%zu serial), %zu failed, %zu cancelled, "
-                  "%zu expired\n%zu refused; %zu graphs, %zu evictions, %zu stops, %zu Runtimes\n",
+                  "%zu expired\n%zu refused; %zu graphs, %zu evictions, %zu stops, %zu limits, %zu "
+                  "Runtimes\n",
                   counts.accepted, counts.blocking, counts.succeeded, counts.serial, counts.failed,
                   counts.cancelled, counts.expired, counts.refused, counts.graphs, counts.evictions,
-                  counts.stops, epochs);
+                  counts.stops, counts.limits, epochs);
     assert_int_equal(counts.faults, 0);
     if (runs >= DEFAULT_RUNS) { /* or it has stopped testing something */
         assert_true(counts.succeeded > runs / 4 && counts.serial && counts.failed &&
-                    counts.cancelled && counts.expired && counts.evictions && counts.stops);
+                    counts.cancelled && counts.expired && counts.evictions && counts.stops &&
+                    counts.limits);
     }
 }
 
