@@ -156,7 +156,9 @@ struct sl_op {
      * this nor `run` is called if the first output is empty. */
     sl_status (*prepare)(sl_call *call, sl_work *work);
 
-    /* Optional: narrows `needed`, the whole of an input, to what `region` of output 0 reads. */
+    /* Optional: narrows `needed`, the whole of an input, to what `region` of output 0 reads. It
+     * may be empty, or lie anywhere; but it must hold the footprint of every part of `region`,
+     * because a sweep lets go of whatever the rest of the output does not need. */
     void (*footprint)(const sl_call *call, size_t input, const sl_region *region,
                       sl_region *needed);
 

@@ -1,7 +1,6 @@
 /* Finds what each member of a sweep draws from the others, and sizes the windows by a dry run. */
 #include "plan/bands.h"
 
-#include "ops/pack.h"
 #include "ops/support.h"
 #include "ops/transfer.h"
 
@@ -50,14 +49,13 @@ static sl_rows cut_rows(const sl_draft_step *step, bool has_window, int64_t roun
     return sl_rows_cut(&compute->work, order, sl_clamp((int64_t)(largest / LEAST_BAND), 1, rounds));
 }
 
-/* An operand is made in rows only if it is its writer's first output. Footprints say nothing of
- * panels. */
+/* An operand is made in rows only if it is its writer's first output, and not panels. */
 static sl_draw describe_draw(const sl_draft *draft, const sl_draft_step *step, size_t operand) {
     const sl_item *item = step->operands[operand];
     const sl_draft_step *writer = &draft->steps.items[sl_block_writer(item->block)];
     const sl_compute *compute = step->step.compute;
     sl_draw draw = {.operand = (uint32_t)operand, .offset = sl_item_byte_offset(item)};
-    if (first_output(writer) == item->block && op_of(writer) != &sl_op_pack) {
+    if (first_output(writer) == item->block && !item->block->is_packed) {
         size_t after_outputs = step->input_count + step->output_count;
         draw.tensor = operand < step->input_count
                           ? compute->call.inputs[operand]
@@ -75,7 +73,7 @@ bool sl_step_slides_over(const sl_draft *draft, uint32_t index, size_t operand) 
                         .rows = cut_rows(step, sl_block_is_held(first_output(step)), TRIAL_ROUNDS)};
     const sl_rows *rows = &member.rows;
     if (sl_step_writes(step, operand)) {
-        return operand == step->input_count && op_of(step) != &sl_op_pack && rows->bytes &&
+        return operand == step->input_count && !first_output(step)->is_packed && rows->bytes &&
                2 * rows->most <= rows->count;
     }
     sl_draw draw = describe_draw(draft, step, operand);
@@ -114,7 +112,7 @@ static sl_status list_draws(const sl_draft *draft, sl_banding banding, uint32_t 
 
 /* Its window, if it has one, is as large as its output until it has been measured. */
 static sl_member describe_member(const sl_draft_step *step, sl_banding banding) {
-    bool has_window = stays_inside(first_output(step), banding) && op_of(step) != &sl_op_pack;
+    bool has_window = stays_inside(first_output(step), banding) && !first_output(step)->is_packed;
     sl_member member = {.call = &step->step.compute->call,
                         .rows = cut_rows(step, has_window, banding.rounds)};
     member.window_bytes = has_window && member.rows.bytes ? first_output(step)->bytes : 0;

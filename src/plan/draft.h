@@ -22,6 +22,7 @@ typedef struct sl_block {
     sl_block_kind kind;
     uint32_t device; /* or SL_SPILL_FILE */
     bool in_file;    /* only sl_op_read and sl_op_write take such a block */
+    bool is_packed;  /* in the arena, as panels: its reader's footprint says nothing of them */
     size_t bytes;
     size_t port;                 /* imports and exports */
     const void *data;            /* known and fixed */

@@ -228,7 +228,9 @@ sl_status sl_emit_panels(sl_draft *draft, const sl_node *node, sl_item *item,
     if (!is_weight && !is_small) {
         sl_call call = {.op = &sl_op_pack};
         SL_TRY(sl_arena_copy(&draft->plan->arena, packing, sizeof *packing, (void *)&call.params));
-        return emit_internal(draft, node, call, item, &packed, panels);
+        SL_TRY(emit_internal(draft, node, call, item, &packed, panels));
+        (*panels)->block->is_packed = true;
+        return SL_OK;
     }
 
     SL_TRY(SL_NEW(draft->arena, *panels, 1));

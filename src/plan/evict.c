@@ -7,10 +7,6 @@
 #include "ops/transfer.h"
 #include "plan/emit.h"
 
-/* Writing a byte to a disk and reading it back takes about as long as this many GEMM flops: a
- * nanosecond and a half, of one core's 100 GFLOP/s. */
-#define SPILL_COST_PER_BYTE 150.0
-
 /* Slots start on the disk's blocks. */
 #define SLOT_ALIGNMENT (4 * SL_KIB)
 
@@ -168,6 +164,7 @@ typedef struct repetition {
 static bool weigh_repeating(const sl_draft *draft, const sl_block *block, repetition *total) {
     const sl_draft_step *writer = &draft->steps.items[sl_block_writer(block)];
     bool can = writer->step.kind == SL_STEP_COMPUTE && ++total->steps <= MOST_REPEATED &&
+               !(writer->step.compute->call.op->traits & SL_OP_OPAQUE) &&
                writer->operands[writer->input_count]->block == block;
     total->cost += writer->cost;
     for (size_t i = 0; can && i < writer->operand_count; i++) {
@@ -193,7 +190,7 @@ static sl_status repeat(sl_draft *draft, const sl_block *block, sl_block **again
     SL_TRY(sl_arena_copy(draft->arena, (void *)writer.operands,
                          copy.operand_count * sizeof(sl_item *), (void *)&copy.operands));
     SL_TRY(SL_NEW(draft->arena, *again, 1));
-    (*again)->bytes = block->bytes;
+    **again = (sl_block){.bytes = block->bytes, .is_packed = block->is_packed};
     for (size_t i = 0; i < copy.operand_count; i++) {
         sl_block *operand = copy.operands[i] ? copy.operands[i]->block : NULL;
         if (operand && sl_block_is_held(operand)) {
@@ -212,7 +209,7 @@ static bool is_better_repeated(const sl_draft *draft, const sl_block *block) {
     }
     const sl_op *op = draft->steps.items[sl_block_writer(block)].step.compute->call.op;
     return !draft->plan->terms.may_spill || op == &sl_op_read || op == &sl_op_read_constant ||
-           total.cost <= SPILL_COST_PER_BYTE * (double)block->bytes;
+           total.cost <= SL_SPILL_COST_PER_BYTE * (double)block->bytes;
 }
 
 bool sl_block_can_be_evicted(const sl_draft *draft, const sl_block *block) {
@@ -242,6 +239,7 @@ static sl_status bring_back(sl_draft *draft, const sl_block *block, const sl_nod
     SL_TRY(sl_emit_transfer(draft, reader, &sl_op_read, block->spilled, &block->spilled->tensor,
                             &read));
     *again = read->block;
+    (*again)->is_packed = block->is_packed;
     return SL_OK;
 }
 

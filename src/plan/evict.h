@@ -5,6 +5,10 @@
 
 #include "plan/draft.h"
 
+/* Writing a byte to a disk and reading it back takes about as long as this many GEMM flops: a
+ * nanosecond and a half, of one core's 100 GFLOP/s. */
+#define SL_SPILL_COST_PER_BYTE 150.0
+
 /* Computes each export of more than `bytes` bytes in the arena, and writes it to a file. */
 sl_status sl_evict_exports(sl_draft *draft, size_t bytes);
 

@@ -11,8 +11,14 @@
 /* Evicting less would cost as much in the plan's own tables. */
 #define LEAST_VICTIM (16 * SL_KIB)
 
-/* Each relief goes over every step. This bounds their product, for graphs that are very long. */
-#define MOST_EFFORT 2e7
+/* Bounds the planning of very long graphs at about a second. Each relief costs one for every step
+ * of the draft, and measuring a sweep costs TURN_EFFORT for every band of every member. */
+#define MOST_EFFORT 1e7
+#define TURN_EFFORT 3.0
+
+/* Reading and packing a byte of a weight from the page cache, in GEMM flops: a fifth of a
+ * nanosecond, of one core's 100 GFLOP/s. */
+#define REREAD_COST_PER_BYTE 20.0
 
 /* Up to here, bands cost next to nothing. Past it each halves the work that hides reading a weight.
  */
@@ -20,9 +26,16 @@ enum {
     CHEAP_ROUNDS = 4
 };
 
+/* From here on few windows are whole tensors, so halving the bands shows what part of them stays.
+ */
+enum {
+    TELLING_ROUNDS = 32
+};
+
 typedef struct section {
     sl_banding banding; /* `rounds` is 1 until a sweep has been measured */
     size_t inside;      /* what that sweep takes for its own blocks */
+    size_t halo;        /* the part of that which no number of rounds would save; 0 if unknown */
     bool is_narrowest;  /* more rounds would gain little */
 
     /* As of the last survey. */
@@ -34,6 +47,7 @@ typedef struct section {
 typedef struct fitter {
     sl_draft *draft;
     size_t target;
+    double effort;
     SL_LIST(section) sections; /* in no order; each step names its own */
 } fitter;
 
@@ -126,11 +140,14 @@ static section *survey(fitter *self) {
 static sl_status narrow_bands(fitter *self, section *part) {
     sl_banding banding = part->banding;
     banding.rounds *= 2;
+    self->effort += TURN_EFFORT * (double)banding.rounds * (banding.end - banding.first);
     size_t inside = 0;
     SL_TRY(sl_bands_measure(self->draft, banding, &inside));
     bool gains = part->banding.rounds == 1 || inside < part->inside - part->inside / 8 ||
                  part->carried + inside <= self->target;
     if (gains) {
+        bool tells = banding.rounds >= TELLING_ROUNDS && 2 * inside > part->inside;
+        part->halo = tells ? 2 * inside - part->inside : 0;
         part->banding = banding;
         part->inside = inside;
     }
@@ -205,6 +222,19 @@ static sl_status evict(fitter *self, sl_block *victim, sl_banding range) {
     return sl_evict_block(self->draft, victim, from);
 }
 
+/* What twice the rounds would add in reading weights again, as each band may have to. */
+static double cost_of_narrowing(const fitter *self, sl_banding range) {
+    size_t bytes = 0;
+    for (uint32_t i = range.first; i < range.end; i++) {
+        const sl_draft_step *step = &self->draft->steps.items[i];
+        for (size_t k = 0; k < step->input_count; k++) {
+            const sl_block *block = step->operands[k] ? step->operands[k]->block : NULL;
+            bytes += block && block->kind == SL_BLOCK_PANELS ? block->bytes : 0;
+        }
+    }
+    return REREAD_COST_PER_BYTE * (double)bytes * (double)range.rounds;
+}
+
 /* Takes the cheapest measure that is left for a section. If there is none, the target rises to what
  * the section needs: bringing the others lower would be in vain. */
 static sl_status relieve(fitter *self, section *part) {
@@ -215,15 +245,20 @@ static sl_status relieve(fitter *self, section *part) {
         return evict(self, victim, range);
     }
     uint32_t cut = find_cut(self, range);
-    bool cut_is_free = cut && self->draft->steps.items[cut].inherited <= target / 3;
-    bool can_narrow = part->can_be_swept && range.end - range.first > 1 && !part->is_narrowest;
-    if (can_narrow && (range.rounds < CHEAP_ROUNDS || !cut_is_free)) {
+    size_t crossing = self->draft->steps.items[cut].inherited;
+    bool cut_is_free = cut && crossing <= target / 3;
+    bool can_cut = cut_is_free || (cut && self->draft->plan->terms.may_spill);
+    bool cut_is_cheaper = cut_is_free || (can_cut && SL_SPILL_COST_PER_BYTE * (double)crossing <
+                                                         cost_of_narrowing(self, range));
+    bool is_in_vain = part->is_narrowest || (can_cut && part->halo > target);
+    bool can_narrow = part->can_be_swept && range.end - range.first > 1 && !is_in_vain;
+    if (can_narrow && (range.rounds < CHEAP_ROUNDS || !cut_is_cheaper)) {
         return narrow_bands(self, part);
     }
     if (victim && (!cut || (!cut_is_free && victim->bytes > target / 8))) {
         return evict(self, victim, range);
     }
-    if (cut_is_free || (cut && self->draft->plan->terms.may_spill)) {
+    if (can_cut) {
         return cut_in_two(self, part, cut);
     }
     self->target = need_of(part);
@@ -261,10 +296,9 @@ sl_status sl_draft_fit(sl_draft *draft) {
     SL_TRY(sl_evict_exports(draft, self.target / 4));
     SL_TRY(sl_evict_weights(draft, self.target / 2));
     SL_TRY(cut_at_barriers(&self));
-    double effort = 0;
     for (section *part; need_of(part = survey(&self)) > self.target;) {
-        effort += (double)draft->steps.count;
-        if (effort > MOST_EFFORT) {
+        self.effort += (double)draft->steps.count;
+        if (self.effort > MOST_EFFORT) {
             draft->plan->is_tightest = true;
             break;
         }

@@ -18,8 +18,15 @@ typedef struct sl_weight_slot {
     int64_t elements; /* in all the forms of this symbol */
 } slot;
 
-sl_status sl_weights_init(sl_weights *weights, sl_heap *heap, size_t symbol_count) {
+sl_status sl_weights_init(sl_weights *weights, sl_heap *heap, const sl_graph *graph) {
+    size_t symbol_count = graph->symbols.count;
     *weights = (sl_weights){.heap = heap, .symbol_count = symbol_count};
+    for (size_t i = 0; i < symbol_count; i++) {
+        const sl_constant *constant = graph->symbols.items[i].constant;
+        if (constant && sl_tensor_bytes(&constant->tensor) > SL_SMALL_CONSTANT) {
+            weights->entries_to_come += MOST_COPIES;
+        }
+    }
     sl_mutex_init(&weights->lock);
     return sl_allocate_zeroed(&heap->lasting, symbol_count * sizeof(slot), &weights->slots);
 }
@@ -64,6 +71,7 @@ static weight *find_or_add(sl_weights *weights, sl_id id, const sl_recipe *recip
         added->older = weights->newest;
         found = *bucket = weights->newest = added;
         weights->slots[id].elements = elements;
+        weights->entries_to_come -= weights->entries_to_come > 0;
     }
     sl_unlock(&weights->lock);
     return found;
@@ -96,6 +104,13 @@ sl_status sl_weights_find(sl_weights *weights, sl_id id, const sl_recipe *recipe
     }
     *storage = &found->recipe.storage;
     return SL_OK;
+}
+
+size_t sl_weights_table_growth(sl_weights *weights) {
+    sl_lock(&weights->lock);
+    size_t entries = weights->entries_to_come;
+    sl_unlock(&weights->lock);
+    return entries * sl_heap_cost(sizeof(weight));
 }
 
 /* Newest first, the reverse of the order in which runs keep them: what stays is a fixed prefix.

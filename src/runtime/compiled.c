@@ -106,7 +106,7 @@ static sl_status build(sl_compiled *compiled, const sl_origin *origin, bool allo
         compiled->stamp = graph->files.items[0]->stamp;
     }
     describe(compiled);
-    return sl_weights_init(&compiled->weights, compiled->heap, graph->symbols.count);
+    return sl_weights_init(&compiled->weights, compiled->heap, graph);
 }
 
 static void destroy(sl_compiled *compiled) {

@@ -1,5 +1,5 @@
 /* The plans for a segment are a ladder: the top rung holds every tensor whole, and each one below
- * aims at three quarters of the memory of the last. The rungs depend on the shapes and not on the
+ * aims at a fixed share of the memory of the last. The rungs depend on the shapes and not on the
  * limit. So the minimum is that of the best rung, and every limit from there up finds one. */
 #include "runtime/fitting.h"
 
@@ -9,6 +9,13 @@
 
 /* Below this, tensors are too small a part of any minimum to be worth a rung. */
 #define LEAST_TARGET (64 * SL_KIB)
+
+/* A rung is three quarters of the last. A long plan is slow to make, so for every STEPS_PER_STRIDE
+ * steps its ladder goes down by that once more. */
+enum {
+    STEPS_PER_STRIDE = 512,
+    MOST_STRIDES = 10
+};
 
 typedef struct climber {
     sl_compiled *compiled;
@@ -20,6 +27,7 @@ typedef struct climber {
     /* Once the top rung has been planned. */
     sl_plan_terms terms;
     size_t top, bottom; /* targets */
+    size_t strides;     /* from one rung to the next */
     size_t most_planning;
 
     /* The rung that needs the least so far. */
@@ -42,10 +50,13 @@ static size_t bytes_to_run(const climber *self, const sl_plan *plan, unsigned se
     return sl_frame_minimum(plan, seats) + sl_ports_cost(self->ports, plan);
 }
 
+/* Later segments add to the table of weights, and the next run must still find room for this one.
+ */
 static size_t need_of(const climber *self, const sl_plan *plan, unsigned seats) {
     const sl_meter *loading = &self->compiled->meter;
     size_t passing = sl_size_max(loading->peak - loading->used, plan->planning_bytes);
-    return sl_size_max(passing, plan->bytes + bytes_to_run(self, plan, seats));
+    size_t later = plan->is_last ? 0 : sl_weights_table_growth(self->planner.weights);
+    return later + sl_size_max(passing, plan->bytes + bytes_to_run(self, plan, seats));
 }
 
 /* As many seats as `bytes` has scratch for; at least one. */
@@ -90,8 +101,11 @@ static sl_status make_rung(climber *self, size_t target, sl_plan **plan) {
     return SL_OK;
 }
 
-static size_t rung_below(size_t target) {
-    return target - target / 4;
+static size_t rung_below(const climber *self, size_t target) {
+    for (size_t i = 0; i < self->strides; i++) {
+        target -= target / 4;
+    }
+    return target;
 }
 
 static void discard(sl_plan **plan) {
@@ -103,8 +117,8 @@ static void discard(sl_plan **plan) {
  * does. A rung that missed its target is the last, and counts only if none was skipped. */
 static sl_status descend(climber *self, size_t ceiling, sl_plan **plan) {
     bool ended = false;
-    for (size_t target = rung_below(self->top); !ended && target >= self->bottom;
-         target = rung_below(target)) {
+    for (size_t target = rung_below(self, self->top); !ended && target >= self->bottom;
+         target = rung_below(self, target)) {
         if (target > ceiling) {
             continue;
         }
@@ -118,13 +132,22 @@ static sl_status descend(climber *self, size_t ceiling, sl_plan **plan) {
     return SL_OK;
 }
 
+/* Lower rungs take more memory to plan. That is no reason to refuse, if a higher one would do. */
+static sl_status unless_out_of_room(sl_status status) {
+    if (sl_status_code(status) != SL_CODE_BUDGET) {
+        return status;
+    }
+    sl_status_release(status);
+    return SL_OK;
+}
+
 static bool can_make_files(const climber *self, const char *folder) {
     sl_status refusal = sl_spill_check(&runtime_of(self)->spill, folder);
     sl_status_release(refusal);
     return !refusal;
 }
 
-/* Looks for a rung that fits well. If there is none, `plan` is NULL and all have been tried. */
+/* Looks for a rung that fits well. If there is none, `plan` is NULL and the least is known. */
 static sl_status search(climber *self, sl_plan **plan) {
     self->least = SIZE_MAX;
     self->terms = (sl_plan_terms){.compact = true};
@@ -137,14 +160,16 @@ static sl_status search(climber *self, sl_plan **plan) {
     self->terms.may_file_outputs =
         sl_ports_may_file(self->ports) && can_make_files(self, sl_ports_output_folder(self->ports));
     self->top = top->movable_bytes;
+    self->strides = sl_size_min(1 + top->step_count / STEPS_PER_STRIDE, MOST_STRIDES);
     /* Bands make neither scratch nor the window for weights any smaller. */
     size_t steady = top->scratch_bytes + sl_size_min(sl_feed_minimum(top), SL_MIB);
     self->bottom = sl_size_max(LEAST_TARGET, steady / 4);
     discard(plan);
 
     climber hasty = *self;
-    SL_TRY(self->room < self->top ? descend(&hasty, self->room, plan) : SL_OK);
-    return *plan ? SL_OK : descend(self, SIZE_MAX, plan);
+    SL_TRY(self->room < self->top ? unless_out_of_room(descend(&hasty, self->room, plan)) : SL_OK);
+    sl_status status = *plan ? SL_OK : descend(self, SIZE_MAX, plan);
+    return self->least <= self->room ? unless_out_of_room(status) : status;
 }
 
 static sl_minimum minimum_of(const climber *self) {

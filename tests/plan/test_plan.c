@@ -36,7 +36,7 @@ static const sl_plan *plan_for(fixture *f, const char *text, sl_tensor shape, bo
     f->graph = sketch(text);
     assert_ok(sketch_compile(f->graph));
     assert_true(f->graph->symbols.count <= MOST_SYMBOLS);
-    assert_ok(sl_weights_init(&f->weights, &f->heap, f->graph->symbols.count));
+    assert_ok(sl_weights_init(&f->weights, &f->heap, f->graph));
     sl_planner planner = {.graph = f->graph,
                           .last_reader = last_reader,
                           .weights = &f->weights,
