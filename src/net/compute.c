@@ -62,6 +62,7 @@ static void run_tile(void *context, size_t index, unsigned seat) {
     job.outputs = at->addresses + compute->call.input_count;
     job.scratch = sl_frame_scratch(at->frame, seat);
     job.stored = compute->stored;
+    job.stored_offset = compute->stored_offset;
     job.first_panel = at->first_panel;
     job.pass = at->pass;
     job.draw = 0;
@@ -227,7 +228,7 @@ static void fetch_and_run(progress *at) {
     for (size_t i = 0; i < at->compute->weight_count; i++) {
         const sl_weight_use *use = &at->compute->weights[i];
         sl_units all = {0, use->storage->unit_count};
-        if (use->output_axis >= 0 && !sl_storage_is_resident(use->storage)) {
+        if (use->in_passes && !sl_storage_is_resident(use->storage)) {
             run_in_passes(at, use);
             return;
         }

@@ -37,6 +37,9 @@ static bool intersect(sl_region *region, int axis, int64_t start, int64_t end) {
 }
 
 bool sl_passes_narrow(const sl_weight_use *use, sl_units units, sl_region *region) {
+    if (use->output_axis < 0) { /* a vector, which is one unit */
+        return true;
+    }
     const sl_recipe *recipe = sl_recipe_of(use->storage);
     const sl_tensor *view = &recipe->packing.view;
     int64_t panels = recipe->packed.dims[1];

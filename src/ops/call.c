@@ -43,12 +43,25 @@ sl_layout sl_call_layout(const sl_call *call, size_t input) {
 bool sl_layout_holds(sl_layout layout, const sl_tensor *tensor) {
     int last = tensor->rank - 1;
     switch (layout) {
-    case SL_LAYOUT_DENSE:
-    case SL_LAYOUT_STORED: return sl_tensor_is_dense(tensor);
+    case SL_LAYOUT_DENSE: return sl_tensor_is_dense(tensor);
     case SL_LAYOUT_ROWS: return last < 0 || tensor->dims[last] <= 1 || tensor->strides[last] == 1;
+    case SL_LAYOUT_COLUMNS: return tensor->dims[last - 1] <= 1 || tensor->strides[last - 1] == 1;
     case SL_LAYOUT_CHANNELS_LAST: return sl_tensor_is_channels_last(tensor);
     case SL_LAYOUT_PANELS: return false;
     default: return true;
+    }
+}
+
+void sl_layout_apply(sl_layout layout, sl_tensor *tensor) {
+    if (layout == SL_LAYOUT_CHANNELS_LAST) {
+        sl_tensor_set_channels_last(tensor);
+        return;
+    }
+    sl_tensor_set_dense(tensor);
+    if (layout == SL_LAYOUT_COLUMNS) {
+        int last = tensor->rank - 1;
+        tensor->strides[last] = tensor->dims[last - 1];
+        tensor->strides[last - 1] = 1;
     }
 }
 

@@ -19,6 +19,9 @@ sl_status sl_call_infer(sl_call *call);
 sl_layout sl_call_layout(const sl_call *call, size_t input);
 bool sl_layout_holds(sl_layout layout, const sl_tensor *tensor); /* never for panels */
 
+/* Gives a tensor strides, without gaps, for which a layout other than panels holds. */
+void sl_layout_apply(sl_layout layout, sl_tensor *tensor);
+
 /* Runs `prepare`, or gives the default. */
 sl_status sl_call_prepare(sl_call *call, unsigned threads, sl_work *work);
 

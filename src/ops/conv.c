@@ -102,7 +102,7 @@ static void conv_packing(const sl_call *call, size_t input, sl_packing *packing)
     const conv_state *state = call->state;
     const sl_tensor *w = call->inputs[input];
     bool batched = params->groups > 1 && state->method != CONV_DEPTHWISE;
-    *packing = (sl_packing){.view = *w, .batch_rank = batched, .output_axis = batched ? -1 : 1};
+    *packing = (sl_packing){.view = *w, .batch_rank = batched, .output_axis = 1, .batch_axis = 1};
     sl_tensor *view = &packing->view;
     view->rank = 0;
     if (batched) {

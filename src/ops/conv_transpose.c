@@ -80,7 +80,7 @@ static void transpose_packing(const sl_call *call, size_t input, sl_packing *pac
     const transpose_state *state = call->state;
     const sl_tensor *w = call->inputs[input];
     bool batched = params->groups > 1 && !state->depthwise;
-    *packing = (sl_packing){.view = *w, .batch_rank = batched, .output_axis = batched ? -1 : 1};
+    *packing = (sl_packing){.view = *w, .batch_rank = batched, .output_axis = 1, .batch_axis = 1};
     sl_tensor *view = &packing->view;
     view->rank = 0;
     if (batched) {

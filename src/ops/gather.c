@@ -12,9 +12,11 @@ enum {
     NO_AXIS = -1
 };
 
-/* Below this, a system call for each slice costs more than reading the whole table. */
 enum {
-    LEAST_STORED_SLICE = 64
+    /* Below this, a system call for each slice costs more than reading the whole table. */
+    LEAST_STORED_SLICE = 64,
+    /* With so many tables before the picked axis, a band of them is a small part of the data. */
+    AMPLE_TABLES = 64
 };
 
 typedef struct gather_state {
@@ -124,14 +126,23 @@ static sl_status gather_nd_infer(sl_call *call) {
     return SL_OK;
 }
 
-/* A table of long rows, such as embeddings, stays in its file. One that is already strided is an
- * activation, which asking for dense would only copy. */
+/* Bands of the output read bands of the data only along the axes before the picked one, and only if
+ * those are outermost. */
+static sl_layout pick_layout(const sl_call *call, size_t input) {
+    const gather_state *state = call->state;
+    const sl_tensor *data = call->inputs[DATA];
+    bool has_bands =
+        sl_tensor_span(data, 0, state->first) >= AMPLE_TABLES && sl_tensor_is_dense(data);
+    return input == DATA && !has_bands ? SL_LAYOUT_PICKED : SL_LAYOUT_ANY;
+}
+
+/* A table of long rows, such as embeddings, stays in its file. */
 static sl_layout gather_layout(const sl_call *call, size_t input) {
     const gather_state *state = call->state;
     const sl_tensor *data = call->inputs[DATA];
     size_t slice = (size_t)sl_tensor_span(data, 1, data->rank) * sl_dtype_bytes(data->dtype);
     bool by_row = state->first == 0 && slice >= LEAST_STORED_SLICE && sl_tensor_is_dense(data);
-    return input == DATA && by_row ? SL_LAYOUT_STORED : SL_LAYOUT_ANY;
+    return input == DATA && by_row ? SL_LAYOUT_STORED : pick_layout(call, input);
 }
 
 static sl_status gather_prepare(sl_call *call, sl_work *work) {
@@ -191,7 +202,7 @@ static inline sl_status flush(const sl_job *job, transfer pending, int64_t size)
     }
     char *to = (char *)job->outputs[0] + pending.to * size;
     if (job->stored) {
-        return sl_constant_read(job->stored, pending.from, pending.count, to);
+        return sl_constant_read(job->stored, job->stored_offset + pending.from, pending.count, to);
     }
     const char *from = (const char *)job->inputs[DATA] + pending.from * size;
     if (pending.count * size == sizeof(float)) { /* one move, for the commonest scattered case */
@@ -238,9 +249,9 @@ static sl_status gather_run(const sl_job *job) {
 static const sl_op rows[] = {
     {GATHERS("Gather", 1), .parse = gather_parse, .infer = gather_infer, .layout = gather_layout},
     {GATHERS("GatherElements", 11), .parse = gather_parse, .infer = gather_elements_infer,
-     .layout = sl_layout_any},
+     .layout = pick_layout},
     {GATHERS("GatherND", 11), .parse = gather_nd_parse, .infer = gather_nd_infer,
-     .layout = sl_layout_any},
+     .layout = pick_layout},
 };
 
 SL_OP_FAMILY(gather, rows);

@@ -1,6 +1,4 @@
 /* MatMul and Gemm. */
-#include <string.h>
-
 #include "base/walk.h"
 #include "ops/product.h"
 #include "ops/support.h"
@@ -117,8 +115,8 @@ static sl_layout matmul_layout(const sl_call *call, size_t input) {
 }
 
 static sl_layout gemm_layout(const sl_call *call, size_t input) {
-    if (input == 0) { /* `run` transposes each tile's rows into scratch */
-        return transposes_a(call) ? SL_LAYOUT_ANY : SL_LAYOUT_ROWS;
+    if (input == 0) {
+        return transposes_a(call) ? SL_LAYOUT_COLUMNS : SL_LAYOUT_ROWS;
     }
     return input == 1 ? SL_LAYOUT_PANELS : SL_LAYOUT_DENSE;
 }
@@ -143,7 +141,7 @@ static void gemm_packing(const sl_call *call, size_t input, sl_packing *packing)
     const gemm_params *params = call->params;
     *packing = (sl_packing){.view = transposed_if(params->transposes_b, call->inputs[input]),
                             .output_axis = call->outputs[0]->rank - 1,
-                            .resumes = !transposes_a(call)};
+                            .resumes = true};
 }
 
 /* Leaves the depth out of the operands, and lines up what remains with the output's axes. */
@@ -179,7 +177,7 @@ static bool addend_is_row(const matmul_state *state) {
     return last == state->columns && sl_tensor_count(view) == last && state->beta == 1;
 }
 
-static void cut_product(sl_call *call, sl_work *work, bool copies_input) {
+static void cut_product(sl_call *call, sl_work *work) {
     matmul_state *state = call->state;
     int64_t count = sl_tensor_count(call->outputs[0]);
     int64_t weights = sl_tensor_count(call->inputs[1]);
@@ -192,13 +190,12 @@ static void cut_product(sl_call *call, sl_work *work, bool copies_input) {
         .row_elements = state->depth,
         .heavy_weights = sl_tensor_count(&state->b_panels) == 1 &&
                          weights > sl_tensor_count(call->inputs[0]) + count,
-        .copies_input = copies_input,
     };
     sl_product_cut(&product, work);
 
     state->staged = state->alpha != 1 || (state->addend && !addend_is_row(state));
     int64_t columns = state->column_axis < 0 ? 1 : sl_work_extent(work, state->column_axis);
-    int64_t per_row = (state->staged ? columns : 0) + (copies_input ? state->depth : 0);
+    int64_t per_row = state->staged ? columns : 0;
     work->scratch_bytes =
         (size_t)(sl_product_tile_rows(work, state->column_axis) * per_row) * sizeof(float);
 }
@@ -208,7 +205,7 @@ static sl_status matmul_prepare(sl_call *call, sl_work *work) {
     state->alpha = 1;
     align_operands(call, call->inputs[0]);
     take_fused_bias(call);
-    cut_product(call, work, false);
+    cut_product(call, work);
     return SL_OK;
 }
 
@@ -224,7 +221,7 @@ static sl_status gemm_prepare(sl_call *call, sl_work *work) {
         state->addend = 2;
         state->addend_view = *call->inputs[2];
     }
-    cut_product(call, work, transposes_a(call));
+    cut_product(call, work);
     return SL_OK;
 }
 
@@ -269,11 +266,12 @@ static void gemm_footprint(const sl_call *call, size_t input, const sl_region *r
     }
 }
 
-/* Runs a GEMM by way of `sums`, then scales it and applies the addend and the finish. */
-static void multiply_staged(const sl_job *job, const sl_gemm *gemm, float *sums,
-                            int64_t addend_offset, int64_t addend_stride) {
+/* Runs a GEMM by way of scratch, then scales it and applies the addend and the finish. */
+static void multiply_staged(const sl_job *job, const sl_gemm *gemm, int64_t addend_offset,
+                            int64_t addend_stride) {
     const matmul_state *state = job->call->state;
     const sl_finish *finish = &gemm->finish;
+    float *sums = job->scratch;
     sl_gemm bare = *gemm;
     bare.c = sums;
     bare.c_stride = gemm->columns;
@@ -315,9 +313,7 @@ static bool run_early_pass(const sl_job *job, sl_gemm *gemm, int64_t offset) {
     return true;
 }
 
-/* `a` holds A, laid out as `a_rows` says, from element `a_first` on. */
-static void multiply(const sl_job *job, const sl_tensor *a_rows, const float *a, int64_t a_first,
-                     float *sums) {
+static sl_status matmul_run(const sl_job *job) {
     const sl_call *call = job->call;
     const matmul_state *state = call->state;
     int64_t depth = job->pass ? job->pass->count : state->depth;
@@ -331,7 +327,7 @@ static void multiply(const sl_job *job, const sl_tensor *a_rows, const float *a,
     }
     int64_t skipped = (column - job->first_panel * call->kernels->panel_width) * depth;
 
-    const sl_tensor *tensors[] = {call->outputs[0], a_rows, &state->b_panels,
+    const sl_tensor *tensors[] = {call->outputs[0], &state->a_rows, &state->b_panels,
                                   state->addend ? &state->addend_view : NULL};
     sl_walk walk;
     for (bool more = sl_walk_begin(&walk, &rows, tensors, 4); more; more = sl_walk_next(&walk)) {
@@ -340,7 +336,7 @@ static void multiply(const sl_job *job, const sl_tensor *a_rows, const float *a,
         gemm.c_stride = walk.step[0];
         for (int64_t i = 0; i < walk.length; i += gemm.rows) {
             int64_t offset = walk.offset[0] + i * walk.step[0];
-            gemm.a = a + (walk.offset[1] + i * walk.step[1] - a_first);
+            gemm.a = (const float *)job->inputs[0] + (walk.offset[1] + i * walk.step[1]);
             gemm.panels =
                 (const float *)job->inputs[1] + (walk.offset[2] + i * walk.step[2] + skipped);
             gemm.c = (float *)job->outputs[0] + offset;
@@ -350,40 +346,12 @@ static void multiply(const sl_job *job, const sl_tensor *a_rows, const float *a,
                 continue;
             }
             if (state->staged) {
-                multiply_staged(job, &gemm, sums, walk.offset[3] + i * walk.step[3], walk.step[3]);
+                multiply_staged(job, &gemm, walk.offset[3] + i * walk.step[3], walk.step[3]);
             } else {
                 call->kernels->gemm(&gemm);
             }
         }
     }
-}
-
-static sl_status matmul_run(const sl_job *job) {
-    const matmul_state *state = job->call->state;
-    multiply(job, &state->a_rows, job->inputs[0], 0, job->scratch);
-    return SL_OK;
-}
-
-static sl_status gemm_run(const sl_job *job) {
-    const sl_call *call = job->call;
-    const matmul_state *state = call->state;
-    if (!transposes_a(call) || state->depth == 0) {
-        return matmul_run(job);
-    }
-    sl_tensor from = transposed_if(true, call->inputs[0]);
-    sl_region part = job->region;
-    part.start[state->column_axis] = 0;
-    memcpy(from.dims, part.count, (size_t)state->column_axis * sizeof from.dims[0]);
-    sl_tensor to = from;
-    sl_tensor_set_dense(&to);
-    sl_region whole = sl_region_whole(&to);
-    float *copy = job->scratch;
-    sl_copy_region(call->kernels, &whole, &to, copy, &from,
-                   (const float *)job->inputs[0] + sl_region_offset(&part, &from));
-
-    sl_tensor a_rows = state->a_rows;
-    memcpy(a_rows.strides, to.strides, sizeof to.strides);
-    multiply(job, &a_rows, copy, sl_region_offset(&part, &to), copy + sl_tensor_count(&to));
     return SL_OK;
 }
 
@@ -416,7 +384,7 @@ static const sl_op rows[] = {
         .packing = gemm_packing,
         .prepare = gemm_prepare,
         .footprint = gemm_footprint,
-        .run = gemm_run,
+        .run = matmul_run,
     },
 };
 

@@ -53,7 +53,8 @@ typedef struct sl_job {
     sl_region region; /* of output 0, never empty; other outputs get the parts that go with it */
     void *scratch;    /* `scratch_bytes`, aligned to a cache line, for this job alone */
 
-    const sl_constant *stored; /* an SL_LAYOUT_STORED input that is still in its file, or NULL */
+    const sl_constant *stored; /* an input that has been left in its file, or NULL */
+    int64_t stored_offset;     /* of its element 0 there, in elements */
     int64_t first_panel;       /* an SL_LAYOUT_PANELS input's address is that of this panel */
     const sl_depth_pass *pass; /* only for a packing that `resumes`; NULL for the whole depth */
 
@@ -66,9 +67,11 @@ typedef enum sl_layout {
     SL_LAYOUT_DENSE,         /* row-major without gaps */
     SL_LAYOUT_ANY,           /* any strides, zero and negative ones too */
     SL_LAYOUT_ROWS,          /* the last axis has stride 1 */
+    SL_LAYOUT_COLUMNS,       /* the last axis but one has; there are two or more */
     SL_LAYOUT_CHANNELS_LAST, /* axis 1 innermost, without gaps */
     SL_LAYOUT_PANELS,        /* packed for the GEMM kernel, as `packing` says */
-    SL_LAYOUT_STORED,        /* dense, or if it is a weight, left to be read through job.stored */
+    SL_LAYOUT_STORED,        /* any strides; a weight is left to be read through job.stored */
+    SL_LAYOUT_PICKED,        /* the same, but a weight is left only if there is no room for it */
     SL_LAYOUT_UNREAD         /* `run` does not look at its contents */
 } sl_layout;
 
@@ -78,8 +81,8 @@ typedef struct sl_packing {
     sl_tensor view; /* strides over the input's own elements */
     int batch_rank;
 
-    /* The axis of output 0 that is the columns; or -1, and `run` is always given every panel.
-     * Otherwise it may be given just those that its region needs. */
+    /* The axis of output 0 that is the columns; or -1 for a vector, and `run` is always given every
+     * panel. Otherwise it may be given just those that its region needs. */
     int output_axis;
 
     /* The axis of output 0 that the first batch axis goes with; the others follow. If it is

@@ -116,12 +116,11 @@ static sl_status transfer_prepare(sl_call *call, sl_work *work) {
 /* One call: `count` elements, from the file's element `first`. */
 static sl_status move_run(const sl_job *job, int64_t first, int64_t count, void *memory) {
     const sl_call *call = job->call;
-    uint64_t offset = ((const sl_transfer *)call->params)->offset;
     if (call->op == &sl_op_read_constant) {
-        return sl_constant_read(job->stored, (int64_t)offset + first, count, memory);
+        return sl_constant_read(job->stored, job->stored_offset + first, count, memory);
     }
     size_t size = sl_dtype_bytes(call->outputs[0]->dtype);
-    uint64_t at = offset + (uint64_t)first * size;
+    uint64_t at = ((const sl_transfer *)call->params)->offset + (uint64_t)first * size;
     return call->op == &sl_op_write
                ? sl_extent_write(job->outputs[0], at, memory, (size_t)count * size)
                : sl_extent_read(job->inputs[0], at, memory, (size_t)count * size);

@@ -14,7 +14,8 @@ typedef struct sl_transfer {
 extern const sl_op sl_op_read;  /* its input's address is that of an sl_extent */
 extern const sl_op sl_op_write; /* its output's is */
 
-/* Its input is `job.stored`, seen through the input's strides from element `offset` on. */
+/* Its input is `job.stored`, seen through the input's strides from `job.stored_offset` on. Those
+ * may be any, and it needs no parameters. */
 extern const sl_op sl_op_read_constant;
 
 #endif

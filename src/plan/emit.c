@@ -133,6 +133,15 @@ sl_status sl_emit_in_memory(sl_draft *draft, const sl_node *node, sl_item *item)
     return item->block->in_file ? read_import(draft, node, item) : SL_OK;
 }
 
+sl_status sl_emit_leave_stored(sl_draft *draft, sl_item **operand) {
+    const sl_item *item = *operand;
+    SL_TRY(sl_arena_copy(draft->arena, item, sizeof *item, (void *)operand));
+    SL_TRY(
+        sl_arena_copy(draft->arena, item->block, sizeof *item->block, (void *)&(*operand)->block));
+    (*operand)->block->kind = SL_BLOCK_STORED;
+    return SL_OK;
+}
+
 static void add_form(sl_item *item, sl_item *form) {
     form->other_form = item->other_form;
     item->other_form = form;
@@ -168,11 +177,7 @@ sl_status sl_emit_in_layout(sl_draft *draft, const sl_node *node, sl_item *item,
     *form = find_form(item, 0, layout);
     if (!*form) {
         sl_tensor wanted = item->tensor;
-        if (layout == SL_LAYOUT_CHANNELS_LAST) {
-            sl_tensor_set_channels_last(&wanted);
-        } else {
-            sl_tensor_set_dense(&wanted);
-        }
+        sl_layout_apply(layout, &wanted);
         SL_TRY(sl_emit_copy(draft, node, host, &wanted, form));
         add_form(item, *form);
     }

@@ -11,6 +11,9 @@ sl_status sl_emit_block(sl_draft *draft, sl_item *item, uint32_t device);
  * nothing to others. */
 sl_status sl_emit_in_memory(sl_draft *draft, const sl_node *node, sl_item *item);
 
+/* Replaces an operand that is a weight by one that its step reads for itself. */
+sl_status sl_emit_leave_stored(sl_draft *draft, sl_item **operand);
+
 /* Appends a step whose operands have blocks. */
 sl_status sl_emit_step(sl_draft *draft, const sl_draft_step *step);
 

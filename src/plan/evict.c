@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "ops/call.h"
 #include "ops/support.h"
 #include "ops/transfer.h"
 #include "plan/emit.h"
@@ -128,11 +129,33 @@ static sl_status read_weight(sl_draft *draft, size_t index, size_t operand) {
     return redirect(draft, &reader.operands[operand], read->block);
 }
 
+/* A copy of a weight in another order is read straight into that order, which its bands follow. */
+static sl_status read_instead_of_copying(sl_draft *draft, sl_draft_step *step) {
+    sl_compute *compute = step->step.compute;
+    compute->call.op = &sl_op_read_constant;
+    SL_TRY(sl_call_prepare(&compute->call, draft->planner->threads, &compute->work));
+    compute->tile_count = sl_work_tile_count(&compute->work);
+    return sl_emit_leave_stored(draft, &step->operands[0]);
+}
+
+/* Moves `index` on, if that puts a step before its own. */
+static sl_status evict_weight(sl_draft *draft, size_t *index, size_t operand) {
+    sl_draft_step *step = &draft->steps.items[*index];
+    const sl_call *call = &step->step.compute->call;
+    if (call->op == &sl_op_copy && operand == 0 && !step->step.compute->epilogue) {
+        return read_instead_of_copying(draft, step);
+    }
+    if (operand < call->input_count && sl_call_layout(call, operand) == SL_LAYOUT_PICKED) {
+        return sl_emit_leave_stored(draft, &step->operands[operand]);
+    }
+    return read_weight(draft, (*index)++, operand);
+}
+
 sl_status sl_evict_weights(sl_draft *draft, size_t bytes) {
     for (size_t index = 0; index < draft->steps.count; index++) {
         for (size_t i = 0; i < draft->steps.items[index].operand_count; i++) {
             if (plain_weight_bytes(draft->steps.items[index].operands[i]) > bytes) {
-                SL_TRY(read_weight(draft, index++, i));
+                SL_TRY(evict_weight(draft, &index, i));
             }
         }
     }

@@ -12,7 +12,8 @@
 /* Computes each export of more than `bytes` bytes in the arena, and writes it to a file. */
 sl_status sl_evict_exports(sl_draft *draft, size_t bytes);
 
-/* Reads each plain weight of more than `bytes` bytes into the arena, where it can go in bands. */
+/* Reads each plain weight of more than `bytes` bytes into the arena, where it can go in bands; or
+ * leaves it in its file, for a step that only picks from it. */
 sl_status sl_evict_weights(sl_draft *draft, size_t bytes);
 
 /* Whether a block has a way back: it can be recomputed, or spilled. */

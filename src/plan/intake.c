@@ -42,6 +42,7 @@ static void use_panels(const sl_call *call, sl_storage *storage, sl_weight_use *
     use->output_axis = packing.output_axis;
     use->batch_axis = packing.batch_axis;
     use->resumes = packing.resumes && storage->depth > 0;
+    use->in_passes = use->output_axis >= 0 || use->resumes;
     use->pass_bytes = best_pass(call, use);
 }
 
@@ -59,7 +60,6 @@ static sl_status use_weight(sl_draft *draft, const sl_call *call, const sl_item 
     sl_recipe recipe;
     sl_recipe_plain(&recipe, block->constant);
     use->offset = sl_item_byte_offset(item);
-    use->output_axis = -1;
     return sl_weights_find(draft->planner->weights, block->id, &recipe, &draft->plan->arena,
                            &use->storage);
 }
@@ -80,6 +80,7 @@ static sl_status list_weights(sl_draft *draft, const sl_draft_step *step, sl_com
         count += is_restored(item);
         if (item && item->block->kind == SL_BLOCK_STORED) {
             compute->stored = item->block->constant;
+            compute->stored_offset = item->offset;
             SL_TRY(list_file(draft, compute->stored));
         }
     }
@@ -96,9 +97,9 @@ static sl_status list_weights(sl_draft *draft, const sl_draft_step *step, sl_com
         SL_TRY(use_weight(draft, &compute->call, step->operands[i], use));
         SL_TRY(list_file(draft, sl_recipe_of(use->storage)->constant));
         SL_TRY(SL_APPEND(&draft->plan->arena, &draft->plan->intake.storages, &use->storage));
-        if (use > compute->weights && use[-1].output_axis >= 0) { /* it stays the last */
+        if (use > compute->weights && use[-1].in_passes) { /* it stays the last */
             sl_weight_use whole = *use;
-            whole.output_axis = -1;
+            whole.in_passes = false;
             *use = use[-1];
             use[-1] = whole;
         }
@@ -108,7 +109,7 @@ static sl_status list_weights(sl_draft *draft, const sl_draft_step *step, sl_com
 
 static size_t least_window(const sl_call *call, const sl_weight_use *use) {
     size_t bytes = use->storage->bytes;
-    if (use->output_axis >= 0) {
+    if (use->in_passes) {
         bytes = sl_size_min(bytes, sl_size_max(SMALLEST_PASS, thinnest_pass(call, use)));
     }
     return sl_round_up(bytes, SL_CACHE_LINE);
@@ -116,7 +117,7 @@ static size_t least_window(const sl_call *call, const sl_weight_use *use) {
 
 static size_t wanted_window(const sl_call *call, const sl_weight_use *use) {
     size_t bytes = use->storage->bytes;
-    if (use->output_axis >= 0 && use->pass_bytes < bytes) {
+    if (use->in_passes && use->pass_bytes < bytes) {
         size_t sums = use->resumes && call->fused.residual ? sl_tensor_bytes(call->outputs[0]) : 0;
         bytes = use->pass_bytes + sl_round_up(sl_size_min(sums, LARGEST_PASS), SL_CACHE_LINE);
     }

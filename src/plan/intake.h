@@ -11,7 +11,8 @@ typedef struct sl_weight_use {
     sl_storage *storage;
     intptr_t offset;
 
-    /* If `output_axis` is not -1, the step can take the weight in passes. See sl_packing. */
+    /* The rest is set only if the step can take the weight in passes. See sl_packing. */
+    bool in_passes;
     int output_axis, batch_axis;
     bool resumes;
     size_t pass_bytes; /* that are best, if the window has room */

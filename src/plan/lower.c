@@ -111,14 +111,6 @@ static sl_status call_program(sl_draft *draft, sl_stage *stage) {
                          (void *)&stage->inputs);
 }
 
-static sl_status read_in_place(sl_draft *draft, const sl_item *item, sl_item **operand) {
-    SL_TRY(sl_arena_copy(draft->arena, item, sizeof *item, (void *)operand));
-    SL_TRY(
-        sl_arena_copy(draft->arena, item->block, sizeof *item->block, (void *)&(*operand)->block));
-    (*operand)->block->kind = SL_BLOCK_STORED;
-    return SL_OK;
-}
-
 /* Gets one input into the layout that the row asks for. */
 static sl_status place_input(sl_draft *draft, const sl_stage *stage, sl_compute *compute,
                              size_t input, sl_item **operand) {
@@ -138,8 +130,8 @@ static sl_status place_input(sl_draft *draft, const sl_stage *stage, sl_compute 
         return sl_emit_panels(draft, stage->node, item, &packing, operand);
     }
     bool by_row = layout == SL_LAYOUT_STORED && item->block->kind == SL_BLOCK_WEIGHT &&
-                  item->offset == 0 && !item->block->constant->varint_bytes;
-    return by_row ? read_in_place(draft, item, operand) : SL_OK;
+                  !item->block->constant->varint_bytes;
+    return by_row ? sl_emit_leave_stored(draft, operand) : SL_OK;
 }
 
 /* The bias and the residual come after the row's own inputs, once the output's layout is settled.

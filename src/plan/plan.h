@@ -45,7 +45,8 @@ typedef struct sl_compute {
     const sl_tensor **epilogue_inputs;
 
     const sl_constant *stored;
-    sl_weight_use *weights; /* only the last can have an `output_axis` */
+    int64_t stored_offset;
+    sl_weight_use *weights; /* only the last can go in passes */
     size_t weight_count;
 } sl_compute;
 

@@ -10,6 +10,11 @@
 /* So that a piece of a very wide matrix still has several rows, and fills whole cache lines. */
 #define PIECE_COLUMNS INT64_C(4096)
 
+/* Of a slender matrix: a pass of 1 MiB then reads 2 KiB or more of each column. Its pieces have
+ * runs that are long enough to pay for their system calls. */
+#define SLENDER_COLUMNS INT64_C(512)
+#define SLENDER_PIECE_ROWS INT64_C(2048)
+
 static sl_status verify(const sl_storage *storage) {
     const sl_constant *constant = sl_recipe_of(storage)->constant;
     return constant->data ? SL_OK : sl_file_verify(constant->file);
@@ -119,6 +124,14 @@ static bool is_by_row(const sl_recipe *recipe) {
     return column_stride(recipe) == taps;
 }
 
+/* Whether it goes by columns that are so few and so long that they are better read in parts. */
+static bool is_slender(const sl_recipe *recipe) {
+    const int64_t *dims = recipe->packed.dims;
+    return is_by_column(recipe) && tap_count(recipe) == 1 &&
+           recipe->packing.view.strides[row_axis(recipe)] == 1 &&
+           dims[1] * dims[3] <= SLENDER_COLUMNS && recipe->storage.unit_bytes > SL_MIB;
+}
+
 static grid grid_of(const sl_recipe *recipe, sl_portion portion) {
     const int64_t *dims = recipe->packed.dims;
     int64_t first = (int64_t)portion.units.first;
@@ -131,7 +144,7 @@ static grid grid_of(const sl_recipe *recipe, sl_portion portion) {
     made.panels = made.matrices == 1 ? count : dims[1];
     if (is_by_column(recipe)) {
         made.piece_panels = sl_max(PIECE_ELEMENTS / (column_reach(&recipe->packing) * dims[3]), 1);
-        made.piece_rows = made.rows;
+        made.piece_rows = is_slender(recipe) ? SLENDER_PIECE_ROWS : made.rows;
     } else {
         int64_t length = dims[3] * tap_count(recipe); /* of a panel's row, in the file */
         made.piece_panels = sl_clamp(PIECE_COLUMNS / length, 1, made.panels);
@@ -165,15 +178,16 @@ static patch patch_of(const sl_recipe *recipe, sl_portion portion, int64_t index
         .place = ((panel - origin) * depth + row) * width,
         .panel_stride = depth * width,
     };
+    int64_t rows = sl_min(pieces.piece_rows, pieces.rows - row);
+    made.first += ((int64_t)portion.first_layer + row) * view->strides[row_axis(recipe)];
     if (is_by_column(recipe)) {
         made.runs = made.columns;
-        made.length = column_reach(&recipe->packing);
+        made.length = is_slender(recipe) ? rows : column_reach(&recipe->packing);
         made.stride = column_stride(recipe);
     } else {
-        made.runs = sl_min(pieces.piece_rows, pieces.rows - row);
+        made.runs = rows;
         made.length = made.columns * tap_count(recipe);
         made.stride = view->strides[row_axis(recipe)];
-        made.first += ((int64_t)portion.first_layer + row) * made.stride;
     }
     return made;
 }
@@ -226,6 +240,9 @@ static sl_status restore_packed(const sl_storage *storage, const sl_piece *piece
     if (is_by_column(recipe)) {
         sl_packing staged = recipe->packing;
         staged.view.strides[staged.view.rank - 1] = part.stride;
+        if (is_slender(recipe)) { /* a piece is within one panel */
+            staged.view.dims[row_axis(recipe)] = part.length;
+        }
         sl_pack_columns(&staged, recipe->kernels, from, part.columns, panels);
         return SL_OK;
     }
@@ -275,10 +292,14 @@ bool sl_recipe_packed(sl_recipe *recipe, const sl_constant *constant, int64_t of
         return false;
     }
     bool by_column = is_by_column(recipe);
-    int64_t least = (by_column ? column_reach(packing) : tap_count(recipe)) * kernels->panel_width;
+    bool slender = is_slender(recipe);
+    int64_t run = slender ? SLENDER_PIECE_ROWS : column_reach(packing);
+    int64_t columns = sl_min(view->dims[view->rank - 1], kernels->panel_width);
+    int64_t least = (by_column ? run : tap_count(recipe)) * columns;
     recipe->storage.scratch_bytes = (size_t)sl_max(PIECE_ELEMENTS, least) * sizeof(float);
     recipe->storage.span = span_of_view(recipe);
-    recipe->storage.depth = by_column || tap_count(recipe) > 1 ? 0 : (size_t)packed.dims[2];
+    bool has_layers = by_column ? slender : tap_count(recipe) == 1;
+    recipe->storage.depth = has_layers ? (size_t)packed.dims[2] : 0;
     return by_column || is_by_row(recipe);
 }
 

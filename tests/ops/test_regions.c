@@ -107,10 +107,9 @@ static void arrange_input(bench *b, size_t input, arrangement how) {
         tensor->strides[axis] *= -2;
     }
     sl_layout layout = sl_call_layout(&b->call, input);
-    if (layout == SL_LAYOUT_CHANNELS_LAST) {
-        sl_tensor_set_channels_last(tensor);
-    } else if (layout != SL_LAYOUT_PANELS && !sl_layout_holds(layout, tensor)) {
-        sl_tensor_set_dense(tensor);
+    if (layout == SL_LAYOUT_CHANNELS_LAST ||
+        (layout != SL_LAYOUT_PANELS && !sl_layout_holds(layout, tensor))) {
+        sl_layout_apply(layout, tensor);
     }
 }
 

@@ -54,7 +54,8 @@ static sl_status run_part(const prepared *made, const sl_region *part, void *fil
                   .inputs = (const void *[]){writes ? memory : file},
                   .outputs = (void *[]){writes ? file : memory},
                   .scratch = made->work.scratch_bytes ? malloc(made->work.scratch_bytes) : NULL,
-                  .stored = file};
+                  .stored = file,
+                  .stored_offset = (int64_t)made->params.offset};
     sl_work work = sl_work_narrow(&made->work, part);
     sl_status status = SL_OK;
     for (size_t i = 0; !status && i < sl_work_tile_count(&work); i++) {

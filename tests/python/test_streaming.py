@@ -4,10 +4,12 @@ import concurrent.futures
 import ctypes
 import mmap
 import os
+import re
 from pathlib import Path
 
 import graphs
 import numpy as np
+import onnx
 import pytest
 from agreement import node
 
@@ -100,6 +102,31 @@ def convolution(inputs, outputs, groups, operator="Conv"):
     return [node(operator, "x,w,b", group=groups)], {"x": noise(1, inputs, 4, 5)}, weights
 
 
+def transposed(a_shape, b_shape, operands="x,w", **attributes):
+    shapes = dict(zip(operands.split(","), (a_shape, b_shape), strict=True))
+    weights = {"w": noise(*shapes["w"], seed=1)}
+    return [node("Gemm", operands, **attributes)], {"x": noise(*shapes["x"])}, weights
+
+
+def graph(x, w, *nodes, **lists):
+    constants = {name: np.array(values) for name, values in lists.items()}
+    feed = noise(*x) if isinstance(x, tuple) else np.array(x)
+    return list(nodes), {"x": feed}, {"w": noise(*w, seed=1), **constants}
+
+
+def large_addend():
+    nodes = [node("Gemm", "x,b,w", "a"), node("ReduceMax", "a,axes")]
+    weights = {"w": noise(*SQUARE), "b": noise(3, 1100, seed=1), "axes": np.array([1])}
+    return nodes, {"x": noise(1300, 3, seed=2)}, weights
+
+
+SQUARE = (1300, 1100)
+PICKS = [3, 700, 701, -1]
+TURN = node("Transpose", "w", "v")
+SLICE = node("Slice", "w,start,end,axes", "v")
+LOOK_UP = node("Gather", "v,x")
+MULTIPLY = node("MatMul", "x,v")
+LARGEST = node("ReduceMax", "a,axes")
 SCALED = node("Gemm", "x,w,c", "a", alpha=0.3, beta=1.7)
 CASES = {
     "epilogue": lambda: product(1501, 1100, ("Add", "a,b", "c"), ("Tanh", "c"), b=noise(1100)),
@@ -113,6 +140,39 @@ CASES = {
     "matrices by a vector": lambda: product(300, 210, rows=(), batch=(25,)),
     "convolution": lambda: convolution(400, 450, 1),
     "transposed convolution": lambda: convolution(400, 450, 1, "ConvTranspose"),
+    "large groups": lambda: convolution(600, 900, 3),
+    "small groups": lambda: convolution(4000, 3900, 100),
+    "large transposed groups": lambda: convolution(600, 900, 3, "ConvTranspose"),
+    "small transposed groups": lambda: convolution(4000, 3900, 100, "ConvTranspose"),
+    "pointwise": lambda: graph((1, 1100, 2, 3), (*SQUARE, 1, 1), node("Conv", "x,w")),
+    "depthwise": lambda: graph(
+        (1, 2300, 1, 2), (2300, 1, 25, 25), node("Conv", "x,w", group=2300, pads=[12] * 4)
+    ),
+    "transposed": lambda: transposed((5, 1100), SQUARE, transB=1),
+    "both transposed": lambda: transposed((1100, 5), SQUARE, transA=1, transB=1),
+    "deep, by a transposed input": lambda: transposed((90000, 2), (90000, 16), transA=1),
+    "deep and transposed": lambda: transposed((2, 21001), (70, 21001), transB=1),
+    "first": lambda: graph((1100, 5), SQUARE, node("MatMul", "w,x")),
+    "first, in a batch": lambda: graph((550, 5), (2, 1300, 550), node("MatMul", "w,x")),
+    "addend": large_addend,
+    "factor": lambda: graph((1100,), SQUARE, node("Mul", "x,w", "a"), LARGEST, axes=[1]),
+    "joined": lambda: graph(
+        (1, 1100), SQUARE, node("Concat", "x,w", "a", axis=0), LARGEST, axes=[1]
+    ),
+    "sliced": lambda: graph((3, 1300), SQUARE, SLICE, MULTIPLY, start=[5], end=[1090], axes=[1]),
+    "reshaped": lambda: graph(
+        (3, 1100), SQUARE, node("Reshape", "w,s", "v"), MULTIPLY, s=[1100, -1]
+    ),
+    "short rows": lambda: graph(PICKS, (360000, 4), node("Gather", "w,x")),
+    "columns": lambda: graph(PICKS, SQUARE, node("Gather", "w,x", axis=1)),
+    "inner rows": lambda: graph(PICKS, (2, 1300, 550), node("Gather", "w,x", axis=1)),
+    "elements": lambda: graph([PICKS], SQUARE, node("GatherElements", "w,x")),
+    "tuples": lambda: graph([[3, 7], [-1, 1099]], SQUARE, node("GatherND", "w,x")),
+    "transposed table": lambda: graph(PICKS, SQUARE, TURN, LOOK_UP),
+    "sliced table": lambda: graph(PICKS, SQUARE, SLICE, LOOK_UP, start=[5], end=[1290], axes=[0]),
+    "tied table": lambda: graph(
+        PICKS, SQUARE, node("Gather", "w,x", "h"), TURN, node("MatMul", "h,v")
+    ),
 }
 
 
@@ -132,6 +192,75 @@ def test_a_weight_larger_than_the_limit_gives_the_bits_of_a_resident_one(save, m
     for limit in (minimum, minimum + MIB, minimum + 4 * MIB, None):
         results += run_within(limit, path, feeds)
     for result in results:
+        assert result.tobytes() == resident.tobytes()
+
+
+ACROSS = {
+    "Gemm": lambda: transposed(SQUARE, (5, 1300), "w,x", transA=1, transB=1),
+    "MatMul": lambda: graph((1300, 5), SQUARE, TURN, node("MatMul", "v,x")),
+}
+
+
+@pytest.mark.parametrize("case", ACROSS)
+def test_a_transposed_first_operand_is_read_in_bands_across_its_rows(save, case):
+    nodes, feeds, weights = ACROSS[case]()
+    path = save(nodes, feeds, weights)
+    (expected,) = graphs.run(path.read_bytes(), feeds)
+    (reference,) = graphs.run_onnxruntime(path.read_bytes(), feeds)
+    graphs.assert_matches(expected, reference, 1e-4)
+    for result in run_within(3 * MIB, path, feeds):
+        assert result.tobytes() == expected.tobytes()
+
+
+def test_a_vector_goes_in_passes_although_its_panel_is_mostly_padding(save):
+    nodes, feeds, weights = graph((2, 100001), (100001,), node("MatMul", "x,w"))
+    path = save(nodes, feeds, weights)
+    *_, resident = run_within(None, path, feeds)
+    np.testing.assert_allclose(resident, feeds["x"].astype(float) @ weights["w"], atol=1e-3)
+    for result in run_within(3 * MIB, path, feeds):
+        assert result.tobytes() == resident.tobytes()
+
+
+@pytest.mark.parametrize("home", ["Constant", "float_data", "external", "bytes"])
+def test_a_weight_streams_from_wherever_the_model_holds_it(tmp_path, home):
+    nodes, feeds, weights = product(*SQUARE)
+    contents = graphs.make_model(nodes, feeds, ["y"], weights)
+    model = onnx.load_from_string(contents)
+    if home == "Constant":
+        constant = onnx.helper.make_node("Constant", [], ["w"], value=model.graph.initializer.pop())
+        model.graph.node.insert(0, constant)
+    elif home == "float_data":
+        model.graph.initializer[0].ClearField("raw_data")
+        model.graph.initializer[0].float_data.extend(weights["w"].ravel().tolist())
+    path = tmp_path / "model.onnx"
+    onnx.save(model, path, save_as_external_data=home == "external")
+    (expected,) = graphs.run(contents, feeds)
+    for result in run_within(3 * MIB, contents if home == "bytes" else path, feeds):
+        assert result.tobytes() == expected.tobytes()
+
+
+def scaled_bytes():
+    nodes = [node("Cast", "w", "c", to=1), node("Mul", "c,scale", "v"), MULTIPLY]
+    weights = {"w": graphs.sample((600, 500), np.int8), "scale": noise(500)}
+    return nodes, {"x": noise(3, 600)}, weights
+
+
+WHOLE = {
+    "deep convolution": lambda: convolution(3000, 13, 1),
+    "backwards": lambda: graph(
+        (3, 600), (600, 500), node("Slice", "w,a,b,,a", "v"), MULTIPLY, a=[-1], b=[-999]
+    ),
+    "computed": scaled_bytes,
+    "first, for each of a batch": lambda: graph((2, 500, 3), (600, 500), node("MatMul", "w,x")),
+}
+
+
+@pytest.mark.parametrize("case", WHOLE)
+def test_a_weight_that_must_be_whole_runs_in_the_minimum_that_is_named(save, case):
+    nodes, feeds, weights = WHOLE[case]()
+    path = save(nodes, feeds, weights)
+    *_, resident = run_within(None, path, feeds)
+    for result in run_at_minimum(path, feeds)[1]:
         assert result.tobytes() == resident.tobytes()
 
 
@@ -299,3 +428,24 @@ def test_a_file_that_is_written_to_is_an_error_even_with_its_time_put_back(save,
                 other.check(runtime.load(network.path))
             else:
                 network.path.unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("limit", [None, 6 * MIB])
+@pytest.mark.parametrize("damage", ["truncated", "all"])
+def test_runs_under_way_when_the_file_changes_give_the_old_answers_or_fail(
+    save, mode, damage, limit
+):
+    network, other = Network(save), Network(save, 50, "other.onnx")
+    with sluice.Runtime(memory=limit, threads=2) as runtime:
+        model = runtime.load(network.path)
+        wait_for_the_clock(network.path)
+        runs = [model.submit(network.feeds) for _ in range(12)]
+        runs[0].result()
+        DAMAGE[damage](network.path, other.path)
+        runs += [model.submit(network.feeds) for _ in range(3)]
+        for run in runs:
+            if error := run.exception():
+                assert re.search(r"model\.onnx: has (changed|become shorter)", str(error))
+            else:
+                assert run.result()["y"].tobytes() == network.expected.tobytes()
+        assert runs[-1].exception()
