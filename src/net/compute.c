@@ -50,6 +50,13 @@ static void run_epilogue(const progress *at, const sl_region *region) {
                    compute->epilogue_inputs, inputs);
 }
 
+/* It goes by the node, whose first output no other node has, so a step that is repeated or run in
+ * bands draws the same numbers. */
+static uint64_t draw_of(const progress *at) {
+    bool draws = at->compute->call.op->traits & SL_OP_RANDOM;
+    return draws ? at->frame->setting->run_id << 32 ^ at->step->node->outputs[0] : 0;
+}
+
 static void run_tile(void *context, size_t index, unsigned seat) {
     const progress *at = context;
     const sl_compute *compute = at->compute;
@@ -65,7 +72,7 @@ static void run_tile(void *context, size_t index, unsigned seat) {
     job.stored_offset = compute->stored_offset;
     job.first_panel = at->first_panel;
     job.pass = at->pass;
-    job.draw = 0;
+    job.draw = draw_of(at);
     sl_status status = compute->call.op->run(&job);
     if (status) {
         sl_frame_fail(at->frame, at->step, status);

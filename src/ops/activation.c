@@ -1,4 +1,4 @@
-/* Activations, Clip, and Dropout as it is at inference. */
+/* Activations and Clip. */
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -157,59 +157,6 @@ static sl_status clip_run(const sl_job *job) {
                               sl_operand_output(job), (sl_operand){&scalar, &high});
 }
 
-static sl_status dropout_parse(sl_attributes *attributes, void *params) {
-    (void)params;
-    if (attributes->opset < 12) { /* neither matters at inference */
-        (void)sl_attribute_float(attributes, "ratio", 0);
-    } else {
-        (void)sl_attribute_int(attributes, "seed", 0);
-    }
-    return SL_OK;
-}
-
-static sl_dtype dropout_type(const sl_call *call, size_t output) {
-    return output == 0 || call->opset < 10 ? sl_input_type(call, 0) : SL_BOOL;
-}
-
-static sl_status dropout_infer(sl_call *call) {
-    const sl_tensor *ratio = sl_input_of(call, 1);
-    SL_TRY(sl_require_types(call, 0, SL_FLOATS));
-    SL_TRY(ratio ? sl_require_scalar(call, 1, ratio->dtype) : SL_OK);
-    SL_TRY(sl_require_scalar(call, 2, SL_BOOL));
-    bool trains = sl_input_of(call, 2) && sl_element_as_int(call->known[2], SL_BOOL, 0);
-    if (trains && (!ratio || sl_element_as_double(call->known[1], ratio->dtype, 0) != 0)) {
-        return sl_fail(SL_CODE_UNSUPPORTED, "training mode is not supported");
-    }
-    sl_tensor *mask = sl_output_of(call, 1);
-    if (mask) {
-        *mask = *call->inputs[0];
-        mask->dtype = dropout_type(call, 1);
-    }
-    *(sl_pointwise *)call->state = sl_pointwise_identity;
-    return sl_infer_same(call);
-}
-
-static bool dropout_formula(const sl_call *call, sl_formula *formula) {
-    return !sl_output_of(call, 1) && sl_pointwise_formula(call, formula);
-}
-
-static sl_status dropout_run(const sl_job *job) {
-    const sl_call *call = job->call;
-    const sl_tensor *mask = sl_output_of(call, 1);
-    if (mask) {
-        sl_element kept;
-        sl_numbers_store(&(sl_number){.integer = 1}, false, &kept, mask->dtype, 0, 1, 1);
-        sl_fill_region(call->kernels, &job->region, mask, job->outputs[1], &kept);
-    }
-    sl_operand x = sl_operand_input(job, 0);
-    return sl_pointwise_apply(call->state, job, x, x);
-}
-
-#define DROPOUT(first_opset, most)                                                                \
-    SL_POINTWISE_FIELDS("Dropout", first_opset, 1, most),                                         \
-        .max_outputs = 2, .traits = SL_OP_IN_PLACE, .parse = dropout_parse, .type = dropout_type, \
-        .infer = dropout_infer, .formula = dropout_formula, .run = dropout_run
-
 static const sl_op rows[] = {
     {SL_POINTWISE("Relu", 1, 1), SL_POINTWISE_PARSED_BY(relu_parse)},
     {SL_POINTWISE("LeakyRelu", 1, 1), SL_POINTWISE_PARSED_BY(leaky_relu_parse)},
@@ -223,8 +170,6 @@ static const sl_op rows[] = {
     {SL_POINTWISE("Clip", 1, 1), SL_POINTWISE_PARSED_BY(clip_parse)},
     {SL_POINTWISE_FIELDS("Clip", 11, 1, 3), .traits = SL_OP_IN_PLACE, .infer = clip_infer,
      .formula = clip_formula, .run = clip_run},
-    {DROPOUT(7, 1)},
-    {DROPOUT(12, 3), .shape_inputs = 1 << 1 | 1 << 2},
 };
 
 SL_OP_FAMILY(activation, rows);

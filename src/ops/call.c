@@ -73,8 +73,15 @@ sl_status sl_call_prepare(sl_call *call, unsigned threads, sl_work *work) {
     return call->op->prepare && count > 0 ? call->op->prepare(call, work) : SL_OK;
 }
 
+/* A call that is one kernel function, as Dropout is at inference, draws nothing. */
+static bool may_draw(const sl_call *call) {
+    sl_formula formula;
+    return (call->op->traits & SL_OP_RANDOM) &&
+           !(call->op->formula && call->op->formula(call, &formula));
+}
+
 bool sl_call_can_fold(const sl_call *call) {
-    bool can = !(call->op->traits & (SL_OP_OPAQUE | SL_OP_RANDOM));
+    bool can = !(call->op->traits & SL_OP_OPAQUE) && !may_draw(call);
     for (size_t i = 0; can && i < call->input_count; i++) {
         if (call->inputs[i]) {
             sl_layout layout = sl_call_layout(call, i);

@@ -7,20 +7,6 @@ static sl_status make_list(sl_call *call, sl_dtype dtype, int64_t length) {
     return sl_tensor_make(dtype, 1, &length, call->outputs[0]);
 }
 
-static sl_layout layout_unread(const sl_call *call, size_t input) {
-    (void)call;
-    (void)input;
-    return SL_LAYOUT_UNREAD;
-}
-
-static void footprint_unread(const sl_call *call, size_t input, const sl_region *region,
-                             sl_region *needed) {
-    (void)call;
-    (void)input;
-    (void)region;
-    *needed = (sl_region){0};
-}
-
 typedef struct shape_params {
     int64_t start, end;
 } shape_params;
@@ -221,11 +207,11 @@ static const sl_op rows[] = {
      .run = size_run},
     {MAKES("ConstantOfShape", 9, 1), .shape_inputs = 1 << 0, .params_size = sizeof(constant_params),
      .state_size = sizeof(sl_element), .parse = constant_parse, .type = constant_type,
-     .infer = constant_infer, .layout = layout_unread, .prepare = sl_prepare_pointwise,
-     .footprint = footprint_unread, .run = constant_run},
+     .infer = constant_infer, .layout = sl_layout_unread, .prepare = sl_prepare_pointwise,
+     .footprint = sl_footprint_unread, .run = constant_run},
     {MAKES("Range", 11, 3), .shape_inputs = 1 << 0 | 1 << 1 | 1 << 2,
      .state_size = sizeof(range_state), .parse = range_parse, .infer = range_infer,
-     .layout = layout_unread, .prepare = sl_prepare_pointwise, .footprint = footprint_unread,
+     .layout = sl_layout_unread, .prepare = sl_prepare_pointwise, .footprint = sl_footprint_unread,
      .run = range_run},
     {MAKES("NonZero", 9, 1), .shape_inputs = 1 << 0, .type = sl_type_int64, .infer = non_zero_infer,
      .run = non_zero_run},

@@ -67,6 +67,20 @@ sl_layout sl_layout_any(const sl_call *call, size_t input) {
     return SL_LAYOUT_ANY;
 }
 
+sl_layout sl_layout_unread(const sl_call *call, size_t input) {
+    (void)call;
+    (void)input;
+    return SL_LAYOUT_UNREAD;
+}
+
+void sl_footprint_unread(const sl_call *call, size_t input, const sl_region *region,
+                         sl_region *needed) {
+    (void)call;
+    (void)input;
+    (void)region;
+    *needed = (sl_region){0};
+}
+
 void sl_arrange_like_input(sl_call *call) {
     sl_tensor *output = call->outputs[0];
     const sl_tensor *model = NULL;

@@ -29,6 +29,11 @@ sl_status sl_infer_same(sl_call *call);
 /* layout: any strides, for every input. */
 sl_layout sl_layout_any(const sl_call *call, size_t input);
 
+/* layout and footprint: `run` reads no input. */
+sl_layout sl_layout_unread(const sl_call *call, size_t input);
+void sl_footprint_unread(const sl_call *call, size_t input, const sl_region *region,
+                         sl_region *needed);
+
 /* arrange: output 0 nests its axes as the first of the largest inputs of its rank does. */
 void sl_arrange_like_input(sl_call *call);
 

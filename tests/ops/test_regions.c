@@ -447,6 +447,32 @@ static void a_band_of_rows_needs_only_the_rows_under_it(void **state) {
     }
 }
 
+static void prepare_says_whether_contents_can_be_refused(void **state) {
+    (void)state;
+    static const struct {
+        example call;
+        bool may_refuse;
+    } cases[] = {
+        {{"Div", .inputs = {"i 3", "i 3"}}, true},
+        {{"Mod", .inputs = {"i 3", "i 3"}}, true},
+        {{"Div", .inputs = {"3", "3"}}, false},
+        {{"Mul", .inputs = {"i 3", "i 3"}}, false},
+        {{"Gather", .inputs = {"3", "i 2"}}, true},
+        {{"GatherElements", .inputs = {"3", "i 2"}}, true},
+        {{"GatherND", .inputs = {"3", "i 1"}}, true},
+        {{"Attention", .inputs = {"1 1 2 3", "1 1 2 3", "1 1 2 3"}}, false},
+        {{"Attention", .inputs = {"1 1 2 3", "1 1 2 3", "1 1 2 3", "-", "-", "-", "i 1"}}, true},
+    };
+    for (size_t i = 0; i < SL_COUNT_OF(cases); i++) {
+        bench b;
+        set_up(&b, &cases[i].call, ROW_MAJOR);
+        sl_work work;
+        assert_ok(sl_call_prepare(&b.call, 1, &work));
+        assert_int_equal(work.may_refuse, cases[i].may_refuse);
+        sl_arena_clear(&b.arena);
+    }
+}
+
 static void check_finish(const bench *b, const float *finished, const float *plain) {
     const sl_tensor *y = &b->outputs[0];
     const sl_fused *fused = &b->call.fused;
@@ -485,9 +511,10 @@ static void a_fused_finish_equals_its_separate_steps(void **state) {
 }
 
 int main(void) {
-    struct CMUnitTest tests[SL_COUNT_OF(examples) + 3] = {
+    struct CMUnitTest tests[SL_COUNT_OF(examples) + 4] = {
         [SL_COUNT_OF(examples)] = cmocka_unit_test(a_fused_finish_equals_its_separate_steps),
         cmocka_unit_test(every_row_that_can_be_cut_has_a_footprint_and_an_example),
+        cmocka_unit_test(prepare_says_whether_contents_can_be_refused),
         cmocka_unit_test(a_band_of_rows_needs_only_the_rows_under_it)};
     char names[SL_COUNT_OF(examples)][100];
     for (size_t i = 0; i < SL_COUNT_OF(examples); i++) {

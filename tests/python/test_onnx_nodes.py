@@ -22,6 +22,9 @@ UNREACHABLE = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded")
 # Here ONNX counts taps that ceil_mode puts beyond the padding. ONNX Runtime does not, nor do we.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
+# These expect NumPy's random numbers, so only their types and shapes can be compared.
+RANDOM = re.compile(r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?")
+
 
 def as_array(value):
     if isinstance(value, onnx.TensorProto):
@@ -41,6 +44,8 @@ def run_case(case):
             outputs = run_onnxruntime(model, feeds)
         for actual, expected in zip(run(model, feeds), map(as_array, outputs), strict=True):
             assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+            if RANDOM.fullmatch(case.name):
+                continue
             if expected.dtype.kind in "biu":
                 np.testing.assert_array_equal(actual, expected)
                 continue

@@ -290,7 +290,6 @@ X = sample((2, 3))
         ("PRelu", [X[0], X], {}, sluice.ArgumentError, "slope"),
         ("Clip", [X, X[0]], {}, sluice.ArgumentError, "single float32"),
         ("Gelu", [X], {"approximate": "fast"}, sluice.UnsupportedError, "fast"),
-        ("Dropout", [X, None, np.True_], {}, sluice.UnsupportedError, "training"),
         ("And", [X, X], {}, sluice.UnsupportedError, "bools"),
         ("Where", [X, X, X], {}, sluice.UnsupportedError, "bools"),
         ("Cast", [X], {"to": TensorProto.STRING}, sluice.UnsupportedError, "string"),
