@@ -194,7 +194,7 @@ static sl_status allocate(sl_heap *heap, size_t bytes, size_t cost, bool takes_s
     return obtain(heap, bytes, cost, block);
 }
 
-static void free_block(void *block, size_t bytes) {
+void sl_heap_free_uncharged(void *block, size_t bytes) {
     if (is_mapped(bytes)) {
         unmap(block, sl_heap_cost(bytes));
     } else {
@@ -204,7 +204,7 @@ static void free_block(void *block, size_t bytes) {
 
 void sl_heap_discard(sl_heap *heap, void *block, size_t bytes) {
     if (block) {
-        free_block(block, bytes);
+        sl_heap_free_uncharged(block, bytes);
         sl_ledger_refund(&heap->ledger, sl_heap_cost(bytes));
     }
 }
@@ -224,15 +224,14 @@ static sl_status lasting_allocate(sl_allocator *allocator, size_t bytes, void **
     return SL_OK;
 }
 
-void sl_heap_free_uncharged(sl_heap *heap, void *block, size_t bytes) {
-    free_block(block, bytes);
+void sl_heap_disown(sl_heap *heap, size_t bytes) {
     atomic_fetch_sub_explicit(&heap->lasting_bytes, sl_heap_cost(bytes), memory_order_relaxed);
 }
 
 static void lasting_release(sl_allocator *allocator, void *block, size_t bytes) {
     sl_heap *heap = SL_CONTAINER_OF(allocator, sl_heap, lasting);
-    sl_heap_free_uncharged(heap, block, bytes);
-    sl_ledger_refund(&heap->ledger, sl_heap_cost(bytes));
+    sl_heap_disown(heap, bytes);
+    sl_heap_discard(heap, block, bytes);
 }
 
 static sl_status cached_allocate(sl_allocator *allocator, size_t bytes, void **block) {

@@ -60,8 +60,10 @@ void sl_heap_refund(sl_heap *heap, size_t bytes);
 sl_status sl_heap_reserve(sl_heap *heap, size_t bytes);
 void sl_heap_unreserve(sl_heap *heap, size_t bytes);
 
-/* Frees a lasting block that is already on its way out of the ledger. */
-void sl_heap_free_uncharged(sl_heap *heap, void *block, size_t bytes);
+/* For a lasting block that the releaser will refund. After the first, runs count on its room; the
+ * second frees it. */
+void sl_heap_disown(sl_heap *heap, size_t bytes);
+void sl_heap_free_uncharged(void *block, size_t bytes);
 
 /* Gives the freed pages back to the system. Says if there were any. */
 bool sl_heap_trim(sl_heap *heap);

@@ -52,7 +52,7 @@ static void dispose(sl_held *held) {
     if (buffer->deleter) {
         buffer->deleter(buffer->context);
     } else if (!buffer->wrapped && buffer->device == 0) {
-        sl_heap_free_uncharged(&runtime->heap, buffer->address, buffer->bytes);
+        sl_heap_free_uncharged(buffer->address, buffer->bytes);
     } else if (!buffer->wrapped) {
         sl_device_free(&runtime->places[buffer->device]->device, buffer->address);
     }
@@ -135,8 +135,13 @@ void sl_buffer_release(sl_buffer *buffer) {
     sl_runtime *runtime = buffer->runtime;
     bool is_parents =
         buffer->device != 0 && buffer->generation != atomic_load(&runtime->generation);
+    bool is_in_heap = buffer->device == 0 && !buffer->wrapped;
+    size_t bytes = buffer->bytes;
     if (!is_parents) {
         sl_held_release(&buffer->held);
+    }
+    if (is_in_heap) {
+        sl_heap_disown(&runtime->heap, bytes);
     }
     sl_runtime_drop(runtime);
 }

@@ -323,6 +323,28 @@ static void loads_plans_buffers_and_traces_wait_behind_it(void **state) {
     }
 }
 
+/* A deleter that holds up the releaser. */
+static void raise_and_await(void *context) {
+    latch *latches = context;
+    latch_raise(&latches[0]);
+    latch_await(&latches[1], 1);
+}
+
+static void a_buffer_on_its_way_out_is_waited_for(void **state) {
+    (void)state;
+    static latch latches[] = {LATCH_INITIALIZER, LATCH_INITIALIZER};
+    sl_buffer *blocker = NULL;
+    assert_ok(sl_buffer_wrap(scene.runtime, 0, latches, 1, raise_and_await, latches, &blocker));
+    sl_buffer_release(blocker);
+    latch_await(&latches[0], 1);
+    assert_ok(use_large_buffer());
+    sl_run *run = submit(plain, LARGE, STAGE_PLAIN);
+    await_threads_asleep("sluice");
+    assert_int_equal(stage_stats(&scene).runs, 0);
+    latch_raise(&latches[1]);
+    finish(run);
+}
+
 static void a_queued_load_waits_without_holding_up_the_work_thread(void **state) {
     (void)state;
     temporary file = stage_file(STAGE_PRODUCT);
@@ -467,6 +489,7 @@ int main(void) {
         WITH_ONE_SEAT(nor_does_one_that_was_admitted_after_it_but_had_no_seat),
         WITH_ONE_SEAT(a_blocking_run_that_gave_way_to_another_is_started_again),
         ON_STAGE(loads_plans_buffers_and_traces_wait_behind_it),
+        ON_STAGE(a_buffer_on_its_way_out_is_waited_for),
         ON_STAGE(a_queued_load_waits_without_holding_up_the_work_thread),
         ON_STAGE(a_run_with_later_segments_has_the_limit_to_itself),
         ON_STAGE(a_cancel_ends_the_wait_and_lets_the_next_go),
