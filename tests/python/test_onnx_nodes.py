@@ -13,7 +13,7 @@ from onnx.reference import ReferenceEvaluator
 
 import sluice
 
-LEAST_PASSING = 1187
+LEAST_PASSING = 1197
 
 # These carry LogSoftmax's own results, which its expansion cannot reach: there the sum rounds to 1
 # before the logarithm. ONNX's reference evaluator says what the expansion gives.
