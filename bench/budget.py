@@ -120,7 +120,7 @@ class Bench:
         self.path = options.folder / models.file_name(row.model)
         self.runs = options.runs or row.runs
         self._command = [options.sluice, "bench", self.path, "--json"]
-        self._command += ["--threads", options.threads, "--runs", self.runs]
+        self._command += ["--threads", options.threads]
         for name, array in models.make_inputs(row.model, length=row.length, size=row.size).items():
             np.save(scratch / f"{name}.npy", array)
             self._command += ["-i", f"{name}={scratch / name}.npy"]
@@ -136,11 +136,12 @@ class Bench:
 
 def measure_row(name: str, options: argparse.Namespace, scratch: Path) -> Result:
     bench = Bench(ROWS[name], options, scratch)
-    budget = [f"--memory={ROWS[name].mebibytes}M"]
+    free = [f"--runs={bench.runs}"]
+    budget = [*free, f"--memory={ROWS[name].mebibytes}M"]
     result = Result(name)
     for number in range(options.rounds):
         # They take turns to go first, so that drift favours neither.
-        turns = [(result.free, []), (result.warm, budget)]
+        turns = [(result.free, free), (result.warm, budget)]
         for reports, flags in reversed(turns) if number % 2 else turns:
             reports.append(bench.warm(*flags))
         before = children_disk_bytes()
@@ -190,12 +191,14 @@ def curve(sweeps: Sequence[Report]) -> list[Point]:
 def measure_curves(name: str, options: argparse.Namespace, scratch: Path) -> Curves:
     bench = Bench(ROWS[name], options, scratch)
     settings = argparse.Namespace(threads=options.threads, runs=bench.runs)
+    # Left to itself a sweep times a second's worth, which spares many slow runs near the minimum.
+    sweep = ["--sweep", f"--runs={options.runs}"] if options.runs else ["--sweep"]
     warm, cold, reference = [], [], []
     for _ in range(options.rounds):
-        warm.append(bench.warm("--sweep"))
+        warm.append(bench.warm(*sweep))
         measurement, _ = compare.measure_in_child("onnxruntime", bench.path, 1, settings, scratch)
         reference.append(measurement)
-        cold.append(bench.cold("--sweep"))
+        cold.append(bench.cold(*sweep))
     point = Point(compare.peak_mebibytes(reference), compare.steady_milliseconds(reference))
     return Curves(name, curve(warm), curve(cold), point)
 

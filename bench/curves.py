@@ -37,8 +37,9 @@ def draw_panel(axes: Any, curves: Curves) -> None:
     for points, style in lines:
         axes.plot(*zip(*points, strict=True), **style)
     axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.set_ylim(0, 1.1 * max(point.milliseconds for points, _ in lines for point in points))
+    axes.set_yscale("log", base=2)  # or the slow point at the minimum would flatten the rest
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")
     axes.set_title(TITLES[curves.name], loc="left", fontsize=10)
     axes.set_xlabel("peak RSS of the process, MiB")
     axes.grid(color="0.9")

@@ -11,7 +11,7 @@
 
 enum {
     /* Large inputs are held if they take at most this share of what the limit has to spare. */
-    HELD_SHARE = 4,
+    HELD_SHARE = 8,
     /* An input of up to this many bytes may decide a shape, so its elements are always kept. */
     TINY_BYTES = 64 * 1024
 };

@@ -119,7 +119,7 @@ def test_every_form_of_input_has_the_same_minimum(cli, minimum, write_model, tmp
     limit = minimum("m.onnx")
     assert minimum("m.onnx", "-i", "x") == limit < array.nbytes
     assert named_minimum(cli("run", "m.onnx", "-ix", "--memory", limit - 1, status=3))[1] == limit
-    for memory in (limit, 64 * MEBIBYTE):
+    for memory in (limit, 80 * MEBIBYTE):
         assert_within(cli("run", "m.onnx", "-ix", "-o.", "--json", "--memory", memory), memory)
         assert_array_equal(np.load(tmp_path / "y.npy"), -array)
 
@@ -145,7 +145,7 @@ def test_the_minimum_is_exact_for_run_and_bench(cli, minimum, spills, threads):
         assert named_minimum(refusal)[1] == limit
 
 
-@pytest.mark.parametrize("memory", [8, 24, 72, 80])
+@pytest.mark.parametrize("memory", [24, 136])
 def test_bench_keeps_the_limit_whether_it_holds_its_inputs_or_not(cli, x, memory):
     for given in (DIM, RUN[1:]):
         result = cli("bench", *given, "--runs=1", "--json", f"--memory={memory}M")
