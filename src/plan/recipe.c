@@ -150,8 +150,8 @@ static grid grid_of(const sl_recipe *recipe, sl_portion portion) {
         made.piece_panels = sl_clamp(PIECE_COLUMNS / length, 1, made.panels);
         made.piece_rows = sl_max(PIECE_ELEMENTS / (made.piece_panels * length), 1);
     }
-    made.across = sl_divide_up(made.panels, made.piece_panels);
-    made.down = sl_divide_up(made.rows, made.piece_rows);
+    made.across = sl_max(sl_divide_up(made.panels, made.piece_panels), 1);
+    made.down = sl_max(sl_divide_up(made.rows, made.piece_rows), 1);
     return made;
 }
 
