@@ -76,6 +76,8 @@ typedef struct sl_stats {
     uint64_t bytes_spilled;  /* written to spill files */
     uint64_t runs;           /* that have ended, in any way */
     uint64_t plans;          /* made; a run whose shapes have a cached plan makes none */
+    uint64_t swapped_out, swapped_in, dropped; /* times that channels' tensors have been */
+    uint64_t recomputed;                       /* operators that channels have run again */
     unsigned threads;
     unsigned runs_active, runs_waiting;
 } sl_stats;

@@ -3,6 +3,7 @@
 #define SLUICE_SLUICE_H
 
 #include "sluice/builder.h"
+#include "sluice/channel.h"
 #include "sluice/device.h"
 #include "sluice/executor.h"
 #include "sluice/lifetime.h"

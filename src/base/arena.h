@@ -12,6 +12,13 @@ typedef struct sl_arena {
     size_t bytes;     /* taken from the allocator */
 } sl_arena;
 
+/* Declares an arena that starts with `bytes` of the stack, and goes on outside any ledger. It is
+ * for the tables of one call, whose size follows the caller's arguments. */
+#define SL_STACK_ARENA(name, bytes)        \
+    _Alignas(16) char name##_start[bytes]; \
+    sl_arena name = {                      \
+        .allocator = sl_system_allocator(), .next = name##_start, .end = name##_start + (bytes)}
+
 /* `count` zeroed items, aligned for any scalar. `pointer` is the address of a pointer of any type;
  * it never receives NULL, even for no items. */
 sl_status sl_arena_allocate(sl_arena *arena, size_t count, size_t item_size, void *pointer);

@@ -178,16 +178,24 @@ static sl_status obtain(sl_heap *heap, size_t bytes, size_t cost, void **block) 
     return SL_OK;
 }
 
-static sl_status allocate(sl_heap *heap, size_t bytes, size_t cost, bool takes_spare,
-                          void **block) {
-    *block = NULL;
+/* Freed pages of just this size, or NULL. */
+static void *take_kept(sl_heap *heap, size_t bytes, size_t cost, bool takes_spare) {
+    void *block = NULL;
     if (is_large(bytes) ? takes_spare : is_mapped(bytes)) {
         sl_lock(&heap->lock);
-        *block = is_large(bytes) ? take_spare(heap, cost) : take_chunk(heap, cost);
+        block = is_large(bytes) ? take_spare(heap, cost) : take_chunk(heap, cost);
         sl_unlock(&heap->lock);
     }
+    if (block) {
+        sl_unpoison(block, bytes);
+    }
+    return block;
+}
+
+static sl_status allocate(sl_heap *heap, size_t bytes, size_t cost, bool takes_spare,
+                          void **block) {
+    *block = take_kept(heap, bytes, cost, takes_spare);
     if (*block) {
-        sl_unpoison(*block, bytes);
         return SL_OK;
     }
     SL_TRY(charge(heap, cost));
@@ -267,10 +275,7 @@ static sl_status working_allocate(sl_allocator *allocator, size_t bytes, void **
     return SL_OK;
 }
 
-static void working_release(sl_allocator *allocator, void *block, size_t bytes) {
-    sl_heap *heap = SL_CONTAINER_OF(allocator, sl_heap, working);
-    size_t cost = working_cost(heap, bytes);
-    atomic_fetch_sub_explicit(&heap->working_bytes, cost, memory_order_relaxed);
+static void release_for_reuse(sl_heap *heap, void *block, size_t bytes, size_t cost) {
     if (is_large(bytes)) {
         keep_spare(heap, block, cost);
     } else {
@@ -278,10 +283,37 @@ static void working_release(sl_allocator *allocator, void *block, size_t bytes) 
     }
 }
 
+static void working_release(sl_allocator *allocator, void *block, size_t bytes) {
+    sl_heap *heap = SL_CONTAINER_OF(allocator, sl_heap, working);
+    size_t cost = working_cost(heap, bytes);
+    atomic_fetch_sub_explicit(&heap->working_bytes, cost, memory_order_relaxed);
+    release_for_reuse(heap, block, bytes, cost);
+}
+
+/* A tensor that is evicted to make room is often just the size that is needed. */
+static sl_status eager_allocate(sl_allocator *allocator, size_t bytes, void **block) {
+    sl_heap *heap = SL_CONTAINER_OF(allocator, sl_heap, eager);
+    size_t cost = sl_heap_cost(bytes);
+    size_t shortfall = 0;
+    while (!(*block = take_kept(heap, bytes, cost, true)) && cost <= heap->aim &&
+           (shortfall = excess(heap, cost, heap->aim)) > 0 && give_way(heap, shortfall)) {
+    }
+    SL_TRY(*block ? SL_OK : allocate(heap, bytes, cost, true, block));
+    atomic_fetch_add_explicit(&heap->eager_bytes, cost, memory_order_relaxed);
+    return SL_OK;
+}
+
+static void eager_release(sl_allocator *allocator, void *block, size_t bytes) {
+    sl_heap *heap = SL_CONTAINER_OF(allocator, sl_heap, eager);
+    atomic_fetch_sub_explicit(&heap->eager_bytes, sl_heap_cost(bytes), memory_order_relaxed);
+    release_for_reuse(heap, block, bytes, sl_heap_cost(bytes));
+}
+
 void sl_heap_init(sl_heap *heap, size_t limit) {
     *heap = (sl_heap){.lasting = {lasting_allocate, lasting_release},
                       .cached = {cached_allocate, cached_release},
                       .working = {working_allocate, working_release},
+                      .eager = {eager_allocate, eager_release},
                       .limited = limit != SIZE_MAX,
                       .aim = limit};
     sl_ledger_init(&heap->ledger, limit);
@@ -327,7 +359,8 @@ void sl_heap_before_fork(sl_heap *heap) {
 void sl_heap_after_fork(sl_heap *heap, bool in_child) {
     if (in_child) {
         sl_ledger_after_fork(&heap->ledger);
-        heap->ledger.balance.used -= atomic_exchange(&heap->working_bytes, 0);
+        heap->ledger.balance.used -=
+            atomic_exchange(&heap->working_bytes, 0) + atomic_exchange(&heap->eager_bytes, 0);
     }
     sl_unlock(&heap->ledger.lock);
     sl_unlock(&heap->lock);

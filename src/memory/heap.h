@@ -14,6 +14,7 @@ typedef struct sl_heap {
     sl_allocator lasting; /* graphs and tables: what nobody can be made to give up */
     sl_allocator cached;  /* plans and resident weights: what `reclaim` can take back when idle */
     sl_allocator working; /* a run's own. Freed pages are kept, since touching new ones is slow */
+    sl_allocator eager;   /* channels' tensors: `reclaim` can evict them. Pages are kept too */
     sl_ledger ledger;
 
     /* At most the limit. Only what is needed may pass it. It changes to or from SIZE_MAX only while
@@ -25,7 +26,7 @@ typedef struct sl_heap {
     bool (*reclaim)(struct sl_heap *heap, size_t bytes);
 
     atomic_size_t lasting_bytes;
-    atomic_size_t working_bytes; /* a forked child forgets these */
+    atomic_size_t working_bytes, eager_bytes; /* a forked child forgets these */
 
     /* Freed pages, which stay charged until they are reused or trimmed. */
     sl_mutex lock;
@@ -37,6 +38,10 @@ typedef struct sl_heap {
     void *chunks[SL_HEAP_CHUNK_PAGES]; /* small blocks of any kind: a list for each size */
     size_t chunk_bytes;
 } sl_heap;
+
+/* Something that takes memory, and leaves nothing behind if it fails. `last` is set when a refusal
+ * would be final. */
+typedef sl_status sl_attempt(void *context, bool last);
 
 /* `limit` is SIZE_MAX for none. */
 void sl_heap_init(sl_heap *heap, size_t limit);

@@ -43,26 +43,6 @@ static sl_status lower_view(sl_draft *draft, sl_stage *stage) {
                                   : sl_fail(SL_CODE_UNSUPPORTED, "its result cannot be a view");
 }
 
-static sl_status describe(sl_draft *draft, const sl_stage *stage, const sl_operation **operation) {
-    const sl_node *node = stage->node;
-    const sl_call *call = &stage->call;
-    sl_description *description = NULL;
-    sl_shape *shapes = NULL;
-    SL_TRY(SL_NEW(&draft->plan->arena, description, 1));
-    SL_TRY(SL_NEW(&draft->plan->arena, shapes, call->input_count + call->output_count));
-    for (size_t i = 0; i < call->input_count; i++) {
-        shapes[i] = sl_shape_of(call->inputs[i]);
-    }
-    for (size_t i = 0; i < call->output_count; i++) {
-        shapes[call->input_count + i] = sl_shape_of(call->outputs[i]);
-    }
-    *description = sl_node_describe(node);
-    description->operation.inputs = shapes;
-    description->operation.outputs = shapes + call->input_count;
-    *operation = &description->operation;
-    return SL_OK;
-}
-
 /* A user's operator, or any operator on another device. All its tensors are row-major. */
 static sl_status lower_foreign(sl_draft *draft, sl_stage *stage) {
     const sl_node *node = stage->node;
@@ -79,7 +59,7 @@ static sl_status lower_foreign(sl_draft *draft, sl_stage *stage) {
             return sl_fail(SL_CODE_UNSUPPORTED, "the operator does not run on the CPU");
         }
     }
-    SL_TRY(describe(draft, stage, &step.step.operation));
+    SL_TRY(sl_operation_create(node, call, &draft->plan->arena, &step.step.operation));
     SL_TRY(SL_NEW(draft->arena, step.operands, step.operand_count));
     for (size_t i = 0; i < call->input_count; i++) {
         if (stage->inputs[i]) {

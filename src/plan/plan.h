@@ -149,8 +149,10 @@ sl_status sl_plan_create(const sl_planner *planner, sl_plan_terms terms, size_t 
                          sl_live *const *live, sl_plan **plan);
 void sl_plan_release(sl_plan *plan);
 
-/* A node as users' operators and devices see it, without its shapes. */
+/* A node as users' operators and devices see it: without its shapes, and with a call's. */
 sl_description sl_node_describe(const sl_node *node);
+sl_status sl_operation_create(const sl_node *node, const sl_call *call, sl_arena *arena,
+                              const sl_operation **operation);
 
 /* Whether a plan holds for these values. */
 bool sl_plan_matches(const sl_plan *plan, size_t first_node, sl_live *const *live);

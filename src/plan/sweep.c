@@ -73,9 +73,7 @@ static sl_region footprint(const sl_call *call, const sl_draw *draw, const sl_re
     return needed;
 }
 
-/* The bytes of the source's output that a region of the reader's reads. */
-static sl_interval span_read(const sl_member *reader, const sl_draw *draw,
-                             const sl_region *region) {
+sl_interval sl_draw_read(const sl_member *reader, const sl_draw *draw, const sl_region *region) {
     const sl_tensor *tensor = draw->tensor;
     sl_region needed = footprint(reader->call, draw, region);
     int64_t low = 0;
@@ -103,7 +101,7 @@ static size_t lowest_yet_to_read(const sl_member *reader, const sl_draw *draw, i
         return SIZE_MAX;
     }
     sl_region box = band_of(reader, row, row + rows->line - row % rows->line);
-    size_t lowest = span_read(reader, draw, &box).low;
+    size_t lowest = sl_draw_read(reader, draw, &box).low;
     const int64_t *dims = reader->call->outputs[0]->dims;
     for (int level = rows->depth - 2; level >= 0; level--) {
         int axis = rows->axes[level];
@@ -112,7 +110,7 @@ static size_t lowest_yet_to_read(const sl_member *reader, const sl_draw *draw, i
         box.count[inner] = dims[inner];
         box.count[axis] = dims[axis] - ++box.start[axis];
         if (box.count[axis] > 0) {
-            lowest = sl_size_min(lowest, span_read(reader, draw, &box).low);
+            lowest = sl_size_min(lowest, sl_draw_read(reader, draw, &box).low);
         }
     }
     return lowest;
@@ -121,7 +119,7 @@ static size_t lowest_yet_to_read(const sl_member *reader, const sl_draw *draw, i
 sl_interval sl_draw_interval(const sl_member *reader, const sl_draw *draw, int64_t row) {
     sl_region band = band_of(reader, row, band_end(&reader->rows, row, reader->rows.count));
     return (sl_interval){lowest_yet_to_read(reader, draw, row),
-                         span_read(reader, draw, &band).high};
+                         sl_draw_read(reader, draw, &band).high};
 }
 
 sl_sweeper sl_sweep_begin(const sl_sweep *sweep, sl_cursor *cursors) {
@@ -168,7 +166,7 @@ static int64_t rows_needed(const sl_member *reader, const sl_draw *draw, const s
     if (!draw->tensor || !source->bytes) {
         return source->count;
     }
-    return (int64_t)((span_read(reader, draw, band).high + source->bytes - 1) / source->bytes);
+    return (int64_t)((sl_draw_read(reader, draw, band).high + source->bytes - 1) / source->bytes);
 }
 
 /* Asks the first source that has not yet made what the band reads. False if all have. */

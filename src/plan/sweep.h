@@ -52,6 +52,9 @@ typedef struct sl_interval {
     size_t low, high;
 } sl_interval;
 
+/* The bytes of the source's output that a region of the reader's reads. */
+sl_interval sl_draw_read(const sl_member *reader, const sl_draw *draw, const sl_region *region);
+
 /* The bytes that a draw must have at hand when its reader is at `row`: from the lowest that it will
  * ever read again, to the highest that its next band reads. */
 sl_interval sl_draw_interval(const sl_member *reader, const sl_draw *draw, int64_t row);

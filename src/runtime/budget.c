@@ -3,6 +3,7 @@
 
 #include "base/os_machine.h"
 #include "base/size.h"
+#include "runtime/channels.h"
 #include "runtime/compiled.h"
 
 /* The CPU's work thread, the callback thread and the releaser's. */
@@ -31,12 +32,12 @@ static bool evict_weights(sl_runtime *runtime, size_t bytes, bool only_if_idle) 
     return freed > 0;
 }
 
-/* Weights go before plans, which are small; and idle models' before those of one that is running.
- */
+/* Idle models' weights go first, then those of one that is running. Tensors cost more to get back,
+ * and plans are small. */
 static bool reclaim(sl_heap *heap, size_t bytes) {
     sl_runtime *runtime = SL_CONTAINER_OF(heap, sl_runtime, heap);
     return evict_weights(runtime, bytes, true) || evict_weights(runtime, bytes, false) ||
-           sl_runtime_drop_plans(runtime);
+           sl_channels_make_room(runtime, 0, bytes) || sl_runtime_drop_plans(runtime);
 }
 
 static void review_queues(sl_gate *gate) {

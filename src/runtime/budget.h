@@ -18,9 +18,6 @@ size_t sl_budget_limit_for(sl_runtime *runtime, size_t room);
  * It has none unless the limit is tiny. End it with sl_heap_trim, once its blocks are freed. */
 void sl_budget_overdraft(sl_runtime *runtime, sl_heap *heap);
 
-/* It leaves nothing behind if it fails. `last` is set when a refusal would be final. */
-typedef sl_status sl_attempt(void *context, bool last);
-
 /* Makes attempts inside the gate, until one succeeds or is refused though it was alone. On a thread
  * that must not wait, there is only one. */
 sl_status sl_budget_attempt(sl_runtime *runtime, sl_attempt *attempt, void *context);

@@ -1,5 +1,6 @@
 /* How a Runtime ends: by a stop, by its last handle, at teardown; and how it starts afresh in a
  * forked child. */
+#include "runtime/channels.h"
 #include "runtime/model.h"
 #include "runtime/request.h"
 
@@ -13,7 +14,7 @@ static bool on_own_thread(sl_runtime *runtime) {
 static void refuse_requests(sl_runtime *runtime, sl_stop_mode mode) {
     sl_lock(&runtime->lock);
     runtime->stopped = true;
-    runtime->cancelling |= mode == SL_STOP_CANCEL;
+    runtime->cancelling = runtime->cancelling || mode == SL_STOP_CANCEL;
     sl_unlock(&runtime->lock);
     for (size_t i = 0; mode == SL_STOP_CANCEL && i < sl_runtime_device_count(runtime); i++) {
         sl_queue_cancel_all(&sl_station_at(runtime, i)->queue);
@@ -58,6 +59,7 @@ static void end_threads(sl_runtime *runtime) {
     if (!first) {
         return;
     }
+    sl_channels_end_workers(runtime);
     sl_worker_stop(&runtime->callbacks);
     sl_worker_stop(&runtime->releaser.worker);
     for (size_t i = sl_runtime_device_count(runtime); i-- > 0;) {
@@ -184,6 +186,7 @@ static void start_afresh(sl_runtime *runtime) {
     sl_pool_limit_workers(&runtime->pool, (unsigned)(runtime->stack_bytes / SL_STACK_CHARGE));
     sl_gate_init(&runtime->gate, runtime->gate.opened);
     runtime->changing_limit = false;
+    sl_link_init(&runtime->channels);
     sl_releaser_init(&runtime->releaser, &runtime->heap.lasting);
     sl_reader_init(&runtime->reader, runtime->reader.direct, runtime->reader.host_room);
     sl_worker_init(&runtime->callbacks, runtime->callbacks.name);

@@ -84,6 +84,7 @@ static void init(sl_runtime *runtime, const sl_runtime_options *options) {
     sl_condition_init(&runtime->changed);
     sl_link_init(&runtime->models);
     sl_link_init(&runtime->compiled);
+    sl_link_init(&runtime->channels);
 }
 
 sl_status sl_runtime_create(const sl_runtime_options *given, sl_runtime **runtime) {
@@ -156,6 +157,10 @@ void sl_runtime_stats(sl_runtime *runtime, sl_stats *stats) {
                     .bytes_read = atomic_load(&runtime->bytes_read),
                     .bytes_spilled = atomic_load(&runtime->spill.bytes_written),
                     .plans = atomic_load(&runtime->plans),
+                    .swapped_out = atomic_load(&runtime->evictions.swapped_out),
+                    .swapped_in = atomic_load(&runtime->evictions.swapped_in),
+                    .dropped = atomic_load(&runtime->evictions.dropped),
+                    .recomputed = atomic_load(&runtime->evictions.recomputed),
                     .threads = runtime->pool.threads};
     sl_lock(&runtime->lock);
     all.runs = runtime->runs_ended;

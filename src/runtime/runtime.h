@@ -1,13 +1,15 @@
 /* The inside of a Runtime.
  *
- * Locks nest in this order: the lifetime registry; the Runtime's; a compiled graph's plan cache,
- * then its weights; the heap's; a ledger's. A worker's and the pool's are taken inside any of them.
- * Nothing is allocated under the Runtime's lock, because a full heap takes it to reclaim. */
+ * Locks nest in this order: the lifetime registry; a channel's; the Runtime's; a compiled graph's
+ * plan cache, then its weights; the heap's; a ledger's. A worker's and the pool's are taken inside
+ * any of them. Nothing is allocated under the Runtime's lock, because a full heap takes it to
+ * reclaim. */
 #ifndef SL_RUNTIME_RUNTIME_H
 #define SL_RUNTIME_RUNTIME_H
 
 #include "base/arena.h"
 #include "base/lifetime.h"
+#include "channel/host.h"
 #include "memory/heap.h"
 #include "memory/place.h"
 #include "memory/reader.h"
@@ -49,6 +51,8 @@ struct sl_runtime {
     atomic_size_t handles;  /* the user's, to it and to its models, runs and buffers */
     atomic_uint generation; /* grows in a forked child, which disowns what was in flight */
     atomic_uint_least64_t bytes_read, plans;
+    sl_eviction_counts evictions;
+    atomic_uint channels_made;
     atomic_size_t stack_bytes; /* reserved for the pool's workers */
 
     /* Added to under the lock, and never taken from, so they are read without it. */
@@ -61,13 +65,14 @@ struct sl_runtime {
     sl_gate gate;
     bool changing_limit;
     sl_link models, compiled;
+    sl_link channels;   /* the one that has been idle longest first */
     size_t requests;    /* accepted, and not yet called back */
     size_t stops;       /* the same for stop requests, which come after all those */
     sl_tasks when_idle; /* stop requests: posted to `callbacks` once there are no others */
     uint64_t last_run_id, runs_ended;
-    bool stopped, cancelling;
-    bool closing, closed; /* its threads are ending; have ended */
-    sl_task last_task;    /* frees it, if the last handle goes on one of its own threads */
+    atomic_bool stopped, cancelling; /* channels read these without the lock */
+    bool closing, closed;            /* its threads are ending; have ended */
+    sl_task last_task; /* frees it, if the last handle goes on one of its own threads */
 };
 
 static inline sl_station *sl_station_at(sl_runtime *runtime, size_t device) {

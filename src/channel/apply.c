@@ -1,0 +1,287 @@
+/* Issuing an operator: all that happens on the caller's thread. */
+#include <string.h>
+
+#include "base/options.h"
+#include "channel/channel.h"
+#include "channel/derive.h"
+#include "channel/levels.h"
+#include "channel/restore.h"
+#include "channel/step.h"
+#include "ops/user.h"
+
+enum {
+    STACK_BYTES = 1024 /* for the tables of a call with a dozen inputs, or a few attributes */
+};
+
+typedef struct issuer {
+    sl_channel *channel;
+    const sl_apply *apply;
+    sl_arena *arena;
+    sl_order order;
+    sl_derivation derivation;
+} issuer;
+
+static sl_status find_operator(issuer *self) {
+    const sl_apply *apply = self->apply;
+    const sl_host *host = &self->channel->host;
+    sl_order *order = &self->order;
+    bool is_onnx = !apply->domain || !apply->domain[0] || strcmp(apply->domain, "ai.onnx") == 0;
+    order->domain = is_onnx ? "" : apply->domain;
+    order->opset = apply->opset ? apply->opset : is_onnx ? SL_NEWEST_OPSET : 1;
+    order->op = host->calls->find_operator(host->runtime, order->domain, apply->type);
+    if (!order->op) {
+        order->op =
+            sl_cache_find_row(&self->channel->cache, order->domain, apply->type, order->opset);
+    }
+    return order->op ? SL_OK
+                     : sl_fail(SL_CODE_UNSUPPORTED, "there is no operator \"%s\" (%s, opset %d)",
+                               apply->type, is_onnx ? "ai.onnx" : apply->domain, order->opset);
+}
+
+static const void *known_contents(const sl_view *view) {
+    bool is_known =
+        view->cell->is_constant && view->form && sl_tensor_is_dense(&view->form->tensor);
+    return is_known ? view->cell->host.address + view->offset : NULL;
+}
+
+static sl_status describe_input(issuer *self, size_t input) {
+    const sl_view *view = &self->derivation.inputs[input];
+    sl_order *order = &self->order;
+    order->device = order->device ? order->device : view->cell->device;
+    order->known[input] = sl_op_needs_contents(order->op, input) ? known_contents(view) : NULL;
+    if (view->form) {
+        order->inputs[input] = &view->form->tensor;
+        return SL_OK;
+    }
+    sl_tensor partial = {
+        .dtype = view->cell->dtype, .rank = SL_UNKNOWN_RANK, .device = view->cell->device};
+    return sl_arena_copy(self->arena, &partial, sizeof partial, (void *)&order->inputs[input]);
+}
+
+/* A user's `infer` gives types and shapes together, so it has to wait for its inputs' shapes. */
+static void await_shape_if_needed(issuer *self, sl_view *view) {
+    const sl_operator *user = view->form ? NULL : sl_user_op_definition(self->order.op);
+    if (user && user->infer) {
+        sl_commands_await(self->channel, view->cell->ticket, SL_NEVER);
+        sl_view_learn_form(view);
+    }
+}
+
+/* What is checked here is reported at every level. */
+static sl_status take_order(issuer *self, const sl_handle *outputs) {
+    const sl_apply *apply = self->apply;
+    const sl_host *host = &self->channel->host;
+    sl_handles *handles = &self->channel->handles;
+    sl_order *order = &self->order;
+    SL_TRY(find_operator(self));
+    SL_TRY(SL_NEW(self->arena, order->inputs, order->input_count));
+    SL_TRY(SL_NEW(self->arena, order->known, order->input_count));
+    SL_TRY(SL_NEW(self->arena, self->derivation.inputs, order->input_count + order->output_count));
+    self->derivation.outputs = self->derivation.inputs + order->input_count;
+    for (size_t i = 0; apply->update && i < order->output_count; i++) {
+        sl_view *target = NULL;
+        SL_TRY(sl_handles_find(handles, outputs[i], &target));
+    }
+    for (size_t i = 0; i < order->input_count; i++) {
+        if (apply->inputs[i]) {
+            SL_TRY(sl_handles_copy(handles, apply->inputs[i], &self->derivation.inputs[i]));
+            await_shape_if_needed(self, &self->derivation.inputs[i]);
+            SL_TRY(describe_input(self, i));
+        }
+    }
+    order->device = order->op->traits & SL_OP_SHAPE_ONLY ? 0 : order->device;
+    return apply->device ? host->calls->find_device(host->runtime, apply->device, &order->device)
+                         : SL_OK;
+}
+
+static sl_status read_attributes(issuer *self) {
+    size_t count = self->apply->attribute_count;
+    sl_attribute *attributes = NULL;
+    sl_constant *constants = NULL;
+    if (count == 0) {
+        return SL_OK;
+    }
+    SL_TRY(SL_NEW(self->arena, attributes, sl_size_min(count, SL_MAX_ATTRIBUTES)));
+    SL_TRY(SL_NEW(self->arena, constants, sl_size_min(count, SL_MAX_ATTRIBUTES)));
+    SL_TRY(sl_attributes_read_specs(self->apply->attributes, count, attributes, constants));
+    self->order.attributes = attributes;
+    self->order.attribute_count = count;
+    return SL_OK;
+}
+
+/* The type that an output would have had, as nearly as can be told. */
+static sl_dtype type_after_failure(const issuer *self, size_t output) {
+    const sl_routine *routine = self->derivation.routine;
+    const sl_cell *first = self->order.input_count ? self->derivation.inputs[0].cell : NULL;
+    return routine ? routine->call.outputs[output]->dtype : first ? first->dtype : SL_FLOAT32;
+}
+
+/* Takes over the caller's error, and makes outputs that carry it. */
+static sl_status fail_outputs(issuer *self, sl_status error) {
+    sl_channel *channel = self->channel;
+    self->order.types_only = true;
+    sl_status_release(sl_cache_find_routine(channel, &self->order, &self->derivation.routine));
+    sl_failure *failure = sl_failure_create(&channel->failures, &self->derivation.site, error);
+    sl_status status = SL_OK;
+    for (size_t i = 0; !status && i < self->order.output_count; i++) {
+        sl_cell **cell = &self->derivation.outputs[i].cell;
+        status = sl_cell_create(channel, type_after_failure(self, i), self->order.device, 0, cell);
+        if (!status) {
+            sl_cell_fail(channel, *cell, failure);
+        }
+    }
+    sl_failure_release(failure);
+    return status;
+}
+
+/* Arithmetic on shapes is done at once, so that the shapes which follow from it are known. */
+static bool makes_sizes(const issuer *self) {
+    const sl_routine *routine = self->derivation.routine;
+    uint32_t traits = routine->call.op->traits;
+    if (routine->kind != SL_ROUTINE_COMPUTE || routine->device != 0 || (traits & SL_OP_RANDOM)) {
+        return false;
+    }
+    bool from_sizes = traits & SL_OP_SHAPE_ONLY;
+    for (size_t i = 0; i < routine->call.input_count; i++) {
+        const sl_cell *cell = routine->inputs[i].is_read ? self->derivation.inputs[i].cell : NULL;
+        if (cell && !cell->is_constant) {
+            return false;
+        }
+        from_sizes = from_sizes || (cell && cell->is_size);
+    }
+    for (size_t i = 0; from_sizes && i < routine->call.output_count; i++) {
+        from_sizes = routine->outputs[i].bytes <= SL_LARGEST_CONSTANT;
+    }
+    return from_sizes;
+}
+
+static sl_status compute_sizes(sl_channel *channel, sl_cell *cell) {
+    cell->wants++;
+    sl_status status = sl_cell_restore(channel, cell);
+    cell->wants--;
+    if (!status && cell->host.address) {
+        cell->is_constant = cell->is_size = true;
+        sl_cell_touch(channel, cell);
+        sl_cell_lose_recipe(channel, cell);
+    }
+    return status;
+}
+
+static sl_status start(sl_channel *channel, sl_cell *cell) {
+    sl_cell_recipe *recipe = cell->recipe;
+    if (cell->ticket || !recipe || recipe->has_run) { /* a view, or an output that has been made */
+        return SL_OK;
+    }
+    if (!recipe->is_queued && sl_step_is_brief(channel, recipe)) {
+        return sl_step_run(channel, recipe);
+    }
+    recipe->is_queued = true;
+    SL_TRY(sl_commands_issue(channel, SL_COMMAND_COMPUTE, cell));
+    cell->ticket = channel->queue.issued;
+    return SL_OK;
+}
+
+static sl_status issue(issuer *self, int level) {
+    sl_channel *channel = self->channel;
+    sl_derivation *derivation = &self->derivation;
+    sl_status error = read_attributes(self);
+    error = error ? error : sl_cache_find_routine(channel, &self->order, &derivation->routine);
+    if (error) {
+        return level == 2 ? fail_outputs(self, error) : sl_site_blame(&derivation->site, error);
+    }
+    if (self->order.op->traits & SL_OP_RANDOM) {
+        derivation->draw = channel->seed * UINT64_C(0x9e3779b97f4a7c15) + channel->draws++;
+    }
+    bool is_sizes = makes_sizes(self);
+    SL_TRY(sl_derive(channel, derivation));
+    for (size_t i = 0; i < self->order.output_count; i++) {
+        SL_TRY((is_sizes ? compute_sizes : start)(channel, derivation->outputs[i].cell));
+    }
+    return SL_OK;
+}
+
+/* Reports what the level says that the call must, waiting for it if inference could not tell. */
+static sl_status check_outputs(issuer *self, int level) {
+    sl_channel *channel = self->channel;
+    const sl_routine *routine = self->derivation.routine;
+    if (level == 2 ||
+        (level == 1 && routine->kind != SL_ROUTINE_DEFERRED && !routine->work.may_refuse)) {
+        return SL_OK;
+    }
+    for (size_t i = 0; i < self->order.output_count; i++) {
+        const sl_cell *cell = self->derivation.outputs[i].cell;
+        sl_commands_await(channel, cell->ticket, SL_NEVER);
+        if (cell->failure && (level == 0 || sl_failure_is_callers(cell->failure))) {
+            return sl_failure_report(&channel->failures, cell->failure);
+        }
+    }
+    return SL_OK;
+}
+
+static sl_status hand_over(issuer *self, sl_handle *outputs) {
+    sl_handles *handles = &self->channel->handles;
+    sl_view *results = self->derivation.outputs;
+    size_t count = self->order.output_count;
+    SL_TRY(self->apply->update ? SL_OK : sl_handles_reserve(self->channel, count));
+    for (size_t i = 0; i < count; i++) {
+        if (!self->apply->update) {
+            outputs[i] = sl_handles_add(handles, &results[i]);
+            continue;
+        }
+        sl_view *target = NULL;
+        SL_TRY(sl_handles_find(handles, outputs[i], &target)); /* another thread may delete it */
+        sl_view old = *target;
+        *target = results[i];
+        results[i] = old;
+    }
+    return SL_OK;
+}
+
+static sl_status run_call(issuer *self, sl_handle *outputs) {
+    sl_channel *channel = self->channel;
+    SL_TRY(take_order(self, outputs));
+    self->derivation.site =
+        (sl_site){self->order.op->name, self->apply->file, self->apply->line, ++channel->calls};
+    sl_observed span;
+    sl_channel_begin_span(channel, &span, self->order.op->name, "call", 0);
+    int level = channel->settings.async_level;
+    sl_status status = issue(self, level);
+    for (size_t i = 0; i < self->order.input_count; i++) { /* so that the worker may reuse them */
+        sl_view_release(channel, &self->derivation.inputs[i]);
+    }
+    status = status ? status : check_outputs(self, level);
+    status = status ? status : hand_over(self, outputs);
+    for (size_t i = 0; i < self->order.output_count; i++) {
+        sl_view_release(channel, &self->derivation.outputs[i]);
+    }
+    sl_channel_end_span(channel, &span);
+    return status;
+}
+
+sl_status sl_channel_apply(sl_channel *channel, const sl_apply *given, sl_handle *outputs) {
+    sl_apply apply;
+    SL_TRY(sl_options_read(&apply, sizeof apply, given));
+    if (!apply.type || !outputs || (apply.input_count && !apply.inputs)) {
+        return sl_fail(SL_CODE_ARGUMENT, "applying needs an operator, its inputs and a place for "
+                                         "its outputs");
+    }
+    if (apply.input_count > SL_VARIADIC || apply.output_count > SL_VARIADIC) {
+        return sl_fail(SL_CODE_UNSUPPORTED,
+                       "an operator has at most %d inputs, and as many outputs", SL_VARIADIC);
+    }
+    SL_TRY(sl_channel_enter(channel, SL_TO_ISSUE));
+    SL_STACK_ARENA(arena, STACK_BYTES);
+    issuer self = {.channel = channel,
+                   .apply = &apply,
+                   .arena = &arena,
+                   .order = {.input_count = apply.input_count,
+                             .output_count = sl_size_max(apply.output_count, 1)}};
+    sl_status status = run_call(&self, outputs);
+    for (size_t i = 0; status && self.derivation.inputs && i < apply.input_count; i++) {
+        sl_view_release(channel, &self.derivation.inputs[i]);
+    }
+    sl_routine_release(channel, self.derivation.routine);
+    sl_channel_leave(channel);
+    sl_arena_clear(&arena);
+    return status;
+}

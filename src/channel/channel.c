@@ -1,0 +1,246 @@
+/* A channel's life, and what every call on it goes through. */
+#include "channel/channel.h"
+
+#include <string.h>
+
+#include "base/options.h"
+#include "channel/levels.h"
+
+enum {
+    DEFAULT_MAX_RECOMPUTES = 8
+};
+
+bool sl_channel_is_inherited(const sl_channel *channel) {
+    return channel->generation !=
+           atomic_load_explicit(channel->host.generation, memory_order_relaxed);
+}
+
+/* In a forked child the lock may belong to a thread that is not there, so this comes before it. */
+static sl_status check_usable(const sl_channel *channel, sl_purpose purpose) {
+    if (!channel) {
+        return sl_fail(SL_CODE_ARGUMENT, "there is no channel");
+    }
+    if (sl_channel_is_inherited(channel)) {
+        return sl_fail(SL_CODE_STATE, "the channel was inherited over a fork, and works only in "
+                                      "the parent; make a new one");
+    }
+    if (purpose == SL_TO_ISSUE && atomic_load(channel->host.stopped)) {
+        return sl_fail(SL_CODE_STATE, "the Runtime has been stopped");
+    }
+    return purpose == SL_TO_LOOK ? SL_OK
+                                 : channel->host.calls->check_may_block(channel->host.runtime);
+}
+
+sl_status sl_channel_enter(sl_channel *channel, sl_purpose purpose) {
+    SL_TRY(check_usable(channel, purpose));
+    sl_lock(&channel->lock);
+    if (channel->closed) {
+        sl_unlock(&channel->lock);
+        return sl_fail(SL_CODE_STATE, "the channel has been closed");
+    }
+    channel->callers++;
+    return SL_OK;
+}
+
+void sl_channel_leave(sl_channel *channel) {
+    if (--channel->callers == 0 && channel->closed) {
+        sl_wake_all(&channel->changed);
+    }
+    sl_channel_unlock(channel);
+}
+
+void sl_channel_unlock(sl_channel *channel) {
+    sl_parcel *departed = channel->departed;
+    channel->departed = NULL;
+    sl_unlock(&channel->lock);
+    sl_parcels_release(departed);
+}
+
+void sl_channel_begin_span(sl_channel *channel, sl_observed *span, const char *type,
+                           const char *role, double flops) {
+    if (!channel->is_observed) {
+        return;
+    }
+    *span = (sl_observed){.step = sl_next_serial(), .node = role, .type = type, .flops = flops};
+    if (channel->observer.operator_start) {
+        sl_channel_unlock(channel);
+        channel->observer.operator_start(channel->observer.context, span);
+        sl_lock(&channel->lock);
+    }
+}
+
+void sl_channel_end_span(sl_channel *channel, const sl_observed *span) {
+    if (channel->observer.operator_end) {
+        sl_channel_unlock(channel);
+        channel->observer.operator_end(channel->observer.context, span);
+        sl_lock(&channel->lock);
+    }
+}
+
+static void init(sl_channel *channel, const sl_host *host, const sl_channel_options *options) {
+    *channel = (sl_channel){.host = *host,
+                            .generation = atomic_load(host->generation),
+                            .seed = options->seed,
+                            .is_observed = options->observer != NULL,
+                            .tenancy.channel = channel,
+                            .references = 1,
+                            .settings = {.size = sizeof channel->settings,
+                                         .async_level = 2,
+                                         .swap_enabled = true,
+                                         .drop_enabled = true,
+                                         .max_recomputes = DEFAULT_MAX_RECOMPUTES},
+                            .records.source = &host->heap->lasting,
+                            .elements.source = &host->heap->eager};
+    sl_link_init(&channel->tenancy.link);
+    sl_worker_init(&channel->worker, options->name);
+    sl_mutex_init(&channel->lock);
+    sl_condition_init(&channel->changed);
+    sl_failures_init(&channel->failures);
+    sl_link_init(&channel->lineage.ghosts);
+    sl_slabs_init(&channel->records.slabs);
+    sl_slabs_init(&channel->elements.slabs);
+    sl_slots_init(&channel->slots, host->spill);
+    sl_link_init(&channel->residents);
+}
+
+static void free_channel(sl_channel *channel) {
+    sl_heap *heap = channel->host.heap;
+    sl_store_trim(&channel->records);
+    sl_store_trim(&channel->elements);
+    sl_heap_unreserve(heap, SL_STACK_CHARGE);
+    sl_release(&heap->lasting, channel, sizeof *channel);
+}
+
+sl_status sl_channel_open(const sl_host *host, const sl_channel_options *options,
+                          sl_tenancy **tenancy) {
+    sl_channel *made = NULL;
+    SL_TRY(sl_heap_reserve(host->heap, SL_STACK_CHARGE));
+    sl_status status = sl_allocate(&host->heap->lasting, sizeof *made, &made);
+    if (status) {
+        sl_heap_unreserve(host->heap, SL_STACK_CHARGE);
+        return status;
+    }
+    init(made, host, options);
+    status = sl_options_read(&made->observer, sizeof made->observer, options->observer);
+    status =
+        status ? status : host->calls->find_device(host->runtime, options->device, &made->device);
+    status = status ? status : sl_commands_open(made, options);
+    status = status ? status : sl_worker_start(&made->worker);
+    if (status) {
+        sl_commands_close(made);
+        free_channel(made);
+        return status;
+    }
+    *tenancy = &made->tenancy;
+    return SL_OK;
+}
+
+void sl_channel_end_worker(sl_channel *channel) {
+    sl_worker_stop(&channel->worker);
+}
+
+/* Only the cells that are on loan stay. */
+static void empty(sl_channel *channel) {
+    sl_handles_clear(channel);
+    sl_cache_clear(channel);
+    while (sl_lineage_forget_oldest(channel)) {
+    }
+    sl_failures_clear(&channel->failures);
+    sl_commands_close(channel);
+    sl_status_release(channel->spill_failure);
+    sl_store_trim(&channel->records);
+    sl_store_trim(&channel->elements);
+    sl_heap_trim(channel->host.heap);
+}
+
+/* Without the lock. Whoever comes second waits for the first. */
+static sl_status shut(sl_channel *channel) {
+    sl_lock(&channel->lock);
+    bool is_first = !channel->closed;
+    channel->closed = true;
+    while (is_first ? channel->callers > 0 : !channel->emptied) {
+        sl_wait(&channel->changed, &channel->lock, SL_NEVER);
+    }
+    sl_status status = SL_OK;
+    if (is_first) {
+        sl_commands_await(channel, channel->queue.issued, SL_NEVER);
+        status = sl_failures_report_first(&channel->failures);
+        sl_channel_unlock(channel);
+        channel->host.calls->withdraw(channel->host.runtime, &channel->tenancy);
+        sl_channel_end_worker(channel);
+        sl_lock(&channel->lock);
+        empty(channel);
+        channel->emptied = true;
+        sl_wake_all(&channel->changed);
+    }
+    sl_channel_unlock(channel);
+    return status;
+}
+
+sl_status sl_channel_close(sl_channel *channel) {
+    if (channel && sl_channel_is_inherited(channel)) {
+        return SL_OK;
+    }
+    SL_TRY(check_usable(channel, SL_TO_WAIT));
+    return shut(channel);
+}
+
+/* A forked child leaves the parent's records as they are, since they may be half changed. */
+void sl_channel_unreference(sl_channel *channel) {
+    if (atomic_fetch_sub_explicit(&channel->references, 1, memory_order_acq_rel) > 1) {
+        return;
+    }
+    sl_runtime *runtime = channel->host.runtime;
+    if (!sl_channel_is_inherited(channel)) {
+        free_channel(channel);
+    }
+    sl_runtime_release(runtime);
+}
+
+/* Behind the worker's last spell, and with no caller left to give it another. */
+static void release_on_worker(sl_task *task, unsigned seat) {
+    (void)seat;
+    sl_channel *channel = SL_CONTAINER_OF(task, sl_channel, last_task);
+    sl_status_release(shut(channel));
+    sl_channel_unreference(channel);
+}
+
+void sl_channel_release(sl_channel *channel) {
+    if (!channel) {
+        return;
+    }
+    if (!sl_channel_is_inherited(channel)) {
+        sl_status must_not_wait = check_usable(channel, SL_TO_WAIT);
+        sl_status_release(must_not_wait);
+        channel->last_task.run = release_on_worker;
+        if (must_not_wait && sl_worker_start_and_post(&channel->worker, &channel->last_task)) {
+            return;
+        }
+        sl_status_release(shut(channel)); /* with no worker there is nothing to wait for */
+    }
+    sl_channel_unreference(channel);
+}
+
+sl_status sl_channel_get_settings(sl_channel *channel, sl_channel_settings *settings) {
+    if (!settings) {
+        return sl_fail(SL_CODE_ARGUMENT, "there is no place for the settings");
+    }
+    SL_TRY(sl_channel_enter(channel, SL_TO_LOOK));
+    sl_channel_settings all = channel->settings;
+    sl_channel_leave(channel);
+    all.size = settings->size;
+    memcpy(settings, &all, sl_size_min(all.size, sizeof all));
+    return SL_OK;
+}
+
+sl_status sl_channel_set_settings(sl_channel *channel, const sl_channel_settings *settings) {
+    sl_channel_settings all;
+    SL_TRY(sl_options_read(&all, sizeof all, settings));
+    if (!settings || all.async_level < 0 || all.async_level > 2) {
+        return sl_fail(SL_CODE_ARGUMENT, "`async_level` must be 0, 1 or 2");
+    }
+    SL_TRY(sl_channel_enter(channel, SL_TO_LOOK));
+    memcpy(&channel->settings, &all, sl_size_min(all.size, sizeof all));
+    sl_channel_leave(channel);
+    return SL_OK;
+}

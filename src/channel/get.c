@@ -1,0 +1,190 @@
+/* Asking about a tensor, and getting at its elements. */
+#include <string.h>
+
+#include "base/value.h"
+#include "channel/channel.h"
+#include "channel/levels.h"
+#include "channel/read.h"
+#include "channel/restore.h"
+#include "ops/user.h"
+
+struct sl_loan {
+    sl_channel *channel; /* referenced */
+    sl_cell *cell;       /* held and pinned */
+};
+
+static sl_residence residence_of(const sl_channel *channel, sl_cell *cell) {
+    if (cell->failure) {
+        return SL_FAILED;
+    }
+    if (sl_cell_room(cell, cell->device)->address) {
+        return SL_RESIDENT;
+    }
+    if (sl_cell_has_copy(cell)) {
+        return cell->host.address ? SL_ON_HOST : SL_ON_DISK;
+    }
+    return cell->ticket > channel->queue.done ? SL_PENDING : SL_DROPPED;
+}
+
+sl_status sl_channel_describe(sl_channel *channel, sl_handle tensor, sl_tensor_info *info) {
+    if (!info) {
+        return sl_fail(SL_CODE_ARGUMENT, "there is no place for the description");
+    }
+    SL_TRY(sl_channel_enter(channel, SL_TO_LOOK));
+    sl_view *view = NULL;
+    sl_status status = sl_handles_find(&channel->handles, tensor, &view);
+    if (!status) {
+        sl_tensor_info all = {.size = info->size,
+                              .dtype = view->cell->dtype,
+                              .device = view->cell->device,
+                              .has_shape = view->form || view->cell->ticket <= channel->queue.done,
+                              .residence = residence_of(channel, view->cell)};
+        memcpy(info, &all, sl_size_min(all.size, sizeof all));
+    }
+    sl_channel_leave(channel);
+    return status;
+}
+
+/* Waits for the producer, and gives the view its form, unless it has failed. */
+static sl_status await_producer(sl_channel *channel, sl_view *view) {
+    sl_commands_await(channel, view->cell->ticket, SL_NEVER);
+    SL_TRY(sl_failure_report(&channel->failures, view->cell->failure));
+    sl_view_learn_form(view);
+    return SL_OK;
+}
+
+/* Only here does a handle learn a shape that depended on data. Were it to do so whenever the worker
+ * got there, timing would decide the layout of what is applied to it, and so the last bits. */
+static sl_status find_shape(sl_channel *channel, sl_handle tensor, sl_view *view) {
+    SL_TRY(sl_handles_copy(&channel->handles, tensor, view));
+    if (view->form) {
+        return SL_OK;
+    }
+    SL_TRY(await_producer(channel, view));
+    sl_view *own = NULL;
+    SL_TRY(sl_handles_find(&channel->handles, tensor, &own));
+    if (own->cell == view->cell) {
+        sl_view_learn_form(own);
+    }
+    return SL_OK;
+}
+
+sl_status sl_channel_shape(sl_channel *channel, sl_handle tensor, sl_shape *shape) {
+    if (!shape) {
+        return sl_fail(SL_CODE_ARGUMENT, "there is no place for the shape");
+    }
+    SL_TRY(sl_channel_enter(channel, SL_TO_WAIT));
+    sl_view view = {0};
+    sl_status status = find_shape(channel, tensor, &view);
+    if (!status) {
+        *shape = sl_shape_of(&view.form->tensor);
+    }
+    sl_view_release(channel, &view);
+    sl_channel_leave(channel);
+    return status;
+}
+
+static sl_status get(sl_channel *channel, sl_view *view, sl_value **value) {
+    SL_TRY(await_producer(channel, view));
+    sl_tensor dense = view->form->tensor;
+    sl_tensor_set_dense(&dense);
+    dense.device = 0;
+    sl_value *made = NULL;
+    SL_TRY(sl_value_allocate(&dense, &made));
+    sl_status status =
+        sl_cell_read(channel, view->cell, &view->form->tensor, view->offset, made->data);
+    if (status) {
+        sl_value_release(made);
+        return status;
+    }
+    *value = made;
+    return SL_OK;
+}
+
+sl_status sl_channel_get(sl_channel *channel, sl_handle tensor, sl_value **value) {
+    if (!value) {
+        return sl_fail(SL_CODE_ARGUMENT, "there is no place for the value");
+    }
+    SL_TRY(sl_channel_enter(channel, SL_TO_WAIT));
+    sl_view view = {0};
+    sl_status status = sl_handles_copy(&channel->handles, tensor, &view);
+    if (!status) {
+        sl_observed span;
+        sl_channel_begin_span(channel, &span, "Get", "call", 0);
+        status = get(channel, &view, value);
+        sl_channel_end_span(channel, &span);
+    }
+    sl_view_release(channel, &view);
+    sl_channel_leave(channel);
+    return status;
+}
+
+static sl_status pin_at_home(void *context, bool last) {
+    (void)last;
+    sl_loan *loan = context;
+    return sl_cell_pin(loan->channel, loan->cell, loan->cell->device);
+}
+
+static sl_status restore_and_pin(sl_loan *loan) {
+    sl_channel *channel = loan->channel;
+    sl_cell *cell = loan->cell;
+    SL_TRY(sl_cell_restore(channel, cell));
+    SL_TRY(sl_failure_report(&channel->failures, cell->failure));
+    return sl_cell_room(cell, cell->device)->address
+               ? pin_at_home(loan, true)
+               : sl_channel_attempt(channel, pin_at_home, loan);
+}
+
+static sl_status lend(sl_channel *channel, sl_view *view, sl_array *array, sl_loan *loan) {
+    sl_cell *cell = view->cell;
+    SL_TRY(await_producer(channel, view));
+    *loan = (sl_loan){channel, cell};
+    cell->wants++;
+    sl_status status = restore_and_pin(loan);
+    cell->wants--;
+    SL_TRY(status);
+    cell->holds++;
+    sl_cell_expose(channel, cell);
+    atomic_fetch_add_explicit(&channel->references, 1, memory_order_relaxed);
+    *array = (sl_array){.shape = sl_shape_of(&view->form->tensor),
+                        .device = cell->device,
+                        .data = sl_cell_room(cell, cell->device)->address + view->offset};
+    memcpy(array->strides, view->form->tensor.strides, sizeof array->strides);
+    return SL_OK;
+}
+
+sl_status sl_channel_borrow(sl_channel *channel, sl_handle tensor, sl_array *array,
+                            sl_loan **loan) {
+    if (!array || !loan) {
+        return sl_fail(SL_CODE_ARGUMENT, "there is no place for the array, or for the loan");
+    }
+    SL_TRY(sl_channel_enter(channel, SL_TO_WAIT));
+    sl_view view = {0};
+    sl_loan *made = NULL;
+    sl_status status = sl_handles_copy(&channel->handles, tensor, &view);
+    status = status ? status : sl_allocate(sl_system_allocator(), sizeof *made, (void *)&made);
+    status = status ? status : lend(channel, &view, array, made);
+    sl_view_release(channel, &view);
+    sl_channel_leave(channel);
+    if (status) {
+        sl_release(sl_system_allocator(), made, sizeof *made);
+        return status;
+    }
+    *loan = made;
+    return SL_OK;
+}
+
+void sl_loan_release(sl_loan *loan) {
+    if (!loan) {
+        return;
+    }
+    sl_channel *channel = loan->channel;
+    if (!sl_channel_is_inherited(channel)) {
+        sl_lock(&channel->lock);
+        loan->cell->pins--;
+        sl_cell_release(channel, loan->cell);
+        sl_channel_unlock(channel);
+    }
+    sl_release(sl_system_allocator(), loan, sizeof *loan);
+    sl_channel_unreference(channel);
+}

@@ -1,0 +1,31 @@
+/* The table of the user's tensors. A handle is an index, under a serial number that no other handle
+ * in the process has had, so a stale or foreign one finds nothing. */
+#ifndef SL_CHANNEL_HANDLES_H
+#define SL_CHANNEL_HANDLES_H
+
+#include "channel/cell.h"
+
+typedef struct sl_handles {
+    struct sl_handle_entry *entries;
+    size_t capacity, count;
+    size_t first_free; /* if `count` is below `capacity` */
+} sl_handles;
+
+/* Without the lock. Never 0. */
+uint64_t sl_next_serial(void);
+
+/* Makes sure of room for `count` more, until the lock is next let go. May unlock. */
+sl_status sl_handles_reserve(sl_channel *channel, size_t count);
+
+/* Takes over the view, and leaves it empty. */
+sl_handle sl_handles_add(sl_handles *handles, sl_view *view);
+
+/* The view is the table's own, and valid until the lock is next let go. */
+sl_status sl_handles_find(sl_handles *handles, sl_handle handle, sl_view **view);
+
+/* A copy of it. */
+sl_status sl_handles_copy(sl_handles *handles, sl_handle handle, sl_view *view);
+
+void sl_handles_clear(sl_channel *channel);
+
+#endif

@@ -1,0 +1,151 @@
+/* A ring of commands, and the worker that goes through it. */
+#include "channel/queue.h"
+
+#include "channel/channel.h"
+#include "channel/commands.h"
+
+#define DEFAULT_MAX_BYTES (64 * SL_MIB)
+
+enum {
+    DEFAULT_MAX_COMMANDS = 1024,
+    MOST_COMMANDS = 1 << 20,
+    BYTES_SHARE_OF_LIMIT = 4
+};
+
+static void finish_command(sl_channel *channel, const sl_command *command) {
+    sl_commands *queue = &channel->queue;
+    if (command->promised) {
+        command->promised->promises--;
+        sl_recipe_stop_relying(channel, command->promised);
+    }
+    sl_cell_release(channel, command->cell);
+    queue->put_bytes -= command->put_bytes;
+    if (++queue->done >= queue->wake_at) {
+        queue->wake_at = UINT64_MAX;
+        sl_wake_all(&queue->advanced);
+    }
+}
+
+static void work(sl_task *task, unsigned seat) {
+    (void)seat;
+    sl_channel *channel = SL_CONTAINER_OF(task, sl_channel, queue.spell);
+    sl_commands *queue = &channel->queue;
+    sl_lock(&channel->lock);
+    while (!sl_commands_are_done(queue)) {
+        const sl_command *command = &queue->ring[queue->done % queue->capacity];
+        sl_command_run(channel, command);
+        finish_command(channel, command);
+    }
+    queue->put_bytes = queue->unclaimed_bytes = 0;
+    queue->is_working = false;
+    sl_channel_unlock(channel);
+    channel->host.calls->end_work(channel->host.runtime);
+}
+
+sl_status sl_commands_open(sl_channel *channel, const sl_channel_options *options) {
+    if (options->max_commands > MOST_COMMANDS) {
+        return sl_fail(SL_CODE_ARGUMENT, "`max_commands` is %zu; the limit is %d",
+                       options->max_commands, MOST_COMMANDS);
+    }
+    sl_commands *queue = &channel->queue;
+    *queue = (sl_commands){.capacity =
+                               options->max_commands ? options->max_commands : DEFAULT_MAX_COMMANDS,
+                           .max_bytes = options->max_bytes,
+                           .spell.run = work,
+                           .wake_at = UINT64_MAX};
+    sl_condition_init(&queue->advanced);
+    return sl_allocate(channel->records.source, queue->capacity * sizeof *queue->ring,
+                       (void *)&queue->ring);
+}
+
+void sl_commands_close(sl_channel *channel) {
+    sl_commands *queue = &channel->queue;
+    sl_release(channel->records.source, queue->ring, queue->capacity * sizeof *queue->ring);
+    queue->ring = NULL;
+}
+
+bool sl_commands_await(sl_channel *channel, uint64_t ticket, int64_t deadline) {
+    sl_commands *queue = &channel->queue;
+    for (bool has_time = true; queue->done < ticket && has_time;) {
+        queue->wake_at = ticket < queue->wake_at ? ticket : queue->wake_at;
+        has_time = sl_wait(&queue->advanced, &channel->lock, deadline);
+    }
+    return queue->done >= ticket;
+}
+
+/* Values count only while the worker is behind: otherwise they wait for nothing. */
+void sl_commands_admit(sl_channel *channel, size_t bytes) {
+    sl_commands *queue = &channel->queue;
+    size_t most = queue->max_bytes;
+    if (!most) {
+        most = sl_size_min(DEFAULT_MAX_BYTES, channel->host.heap->aim / BYTES_SHARE_OF_LIMIT);
+    }
+    while (!sl_commands_are_done(queue) && queue->put_bytes > 0 &&
+           queue->put_bytes + bytes > most) {
+        sl_commands_await(channel, queue->done + 1, SL_NEVER);
+    }
+    if (!sl_commands_are_done(queue)) {
+        queue->put_bytes += bytes;
+        queue->unclaimed_bytes += bytes;
+    }
+}
+
+sl_status sl_commands_issue(sl_channel *channel, sl_command_kind kind, sl_cell *cell) {
+    sl_commands *queue = &channel->queue;
+    while (queue->issued - queue->done == queue->capacity) {
+        /* For half of it, so that the two threads do not wake each other at every command. */
+        sl_commands_await(channel, queue->issued - queue->capacity / 2, SL_NEVER);
+    }
+    if (!queue->is_working) {
+        SL_TRY(channel->host.calls->begin_work(channel->host.runtime));
+        queue->is_working = true;
+        sl_worker_post(&channel->worker, &queue->spell);
+    }
+    sl_command *command = &queue->ring[queue->issued++ % queue->capacity];
+    *command = (sl_command){.kind = kind,
+                            .cell = cell,
+                            .promised = kind == SL_COMMAND_DROP ? cell->recipe : NULL,
+                            .put_bytes = queue->unclaimed_bytes,
+                            .number = channel->calls};
+    queue->unclaimed_bytes = 0;
+    cell->holds++;
+    if (command->promised) {
+        command->promised->promises++;
+        sl_recipe_rely(channel, command->promised);
+    }
+    return SL_OK;
+}
+
+static sl_status await_call(sl_channel *channel, uint64_t ticket, double timeout) {
+    int64_t deadline =
+        timeout >= 0 && timeout < 1e9 ? sl_now() + (int64_t)(timeout * 1e9) : SL_NEVER;
+    bool has_to = channel->queue.done < ticket;
+    sl_observed span;
+    if (has_to) {
+        sl_channel_begin_span(channel, &span, "Wait", "call", 0);
+    }
+    bool is_done = sl_commands_await(channel, ticket, deadline);
+    if (has_to) {
+        sl_channel_end_span(channel, &span);
+    }
+    return is_done ? SL_OK : sl_fail(SL_CODE_BUSY, "the commands have not ended yet");
+}
+
+sl_status sl_channel_wait(sl_channel *channel, sl_handle tensor, double timeout) {
+    SL_TRY(sl_channel_enter(channel, timeout == 0 ? SL_TO_LOOK : SL_TO_WAIT));
+    sl_view *view = NULL;
+    sl_status status = tensor ? sl_handles_find(&channel->handles, tensor, &view) : SL_OK;
+    if (!status) {
+        status = await_call(channel, view ? view->cell->ticket : channel->queue.issued, timeout);
+    }
+    sl_channel_leave(channel);
+    return status;
+}
+
+sl_status sl_channel_sync(sl_channel *channel) {
+    SL_TRY(sl_channel_enter(channel, SL_TO_WAIT));
+    sl_status status = await_call(channel, channel->queue.issued, -1);
+    status = status ? status : sl_failures_report_first(&channel->failures);
+    sl_channel_leave(channel);
+    return status;
+}

@@ -1,0 +1,43 @@
+/* Memory for cells. What is on a device, or is the user's, is a parcel, which the releaser frees.
+ */
+#ifndef SL_CHANNEL_ROOM_H
+#define SL_CHANNEL_ROOM_H
+
+#include "channel/cell.h"
+#include "memory/heap.h"
+#include "memory/releaser.h"
+
+/* It may outlast its channel. */
+typedef struct sl_parcel {
+    sl_held held;
+    struct sl_parcel *next; /* among the departed */
+    sl_allocator *allocator;
+    sl_device *device; /* NULL if the memory is the user's */
+    void *address;
+    void (*deleter)(void *context);
+    void *context;
+} sl_parcel;
+
+static inline bool sl_room_is_foreign(const sl_room *room) {
+    return room->parcel && !room->parcel->device;
+}
+
+/* Evicts others if it must. May unlock. */
+sl_status sl_room_take(sl_channel *channel, uint32_t device, size_t bytes, sl_room *room);
+
+/* The user's memory, with no deleter yet. May unlock. */
+sl_status sl_room_wrap(sl_channel *channel, void *address, sl_room *room);
+
+/* Leaves it empty, as it may be already. */
+void sl_room_give(sl_channel *channel, size_t bytes, sl_room *room);
+
+/* The rest are called without the lock. */
+void sl_parcels_release(sl_parcel *departed);
+
+/* These queue work on a stream of a device, and wait for its end. */
+sl_status sl_room_copy(sl_channel *channel, uint32_t device, sl_direction direction, void *to,
+                       const void *from, size_t bytes);
+sl_status sl_room_launch(sl_channel *channel, uint32_t device, const sl_operation *operation,
+                         void *const *addresses);
+
+#endif

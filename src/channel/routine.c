@@ -1,0 +1,306 @@
+/* Takes an order through its row's stages, as planning does for a node. */
+#include "channel/routine.h"
+
+#include <string.h>
+
+#include "channel/channel.h"
+#include "ops/call.h"
+#include "ops/pack.h"
+#include "ops/support.h"
+#include "plan/plan.h"
+
+/* About a third of a microsecond, which is less than queueing a command takes. */
+#define BRIEF_COST 3e4
+
+/* Nothing here needs the lock until the forms are made, and a user's `infer` must not have it. */
+typedef struct maker {
+    sl_channel *channel;
+    const sl_order *order;
+    sl_arena *arena;
+    sl_routine *routine;
+} maker;
+
+static sl_status copy_tensor(sl_arena *arena, const sl_tensor *tensor, const void *pointer) {
+    return sl_arena_copy(arena, tensor, sizeof *tensor, (void *)pointer);
+}
+
+static sl_status begin_call(maker *self, sl_routine *routine, sl_call call) {
+    routine->owner = self->routine;
+    routine->device = self->order->device;
+    routine->call = call;
+    routine->call.kernels = self->channel->host.kernels;
+    SL_TRY(sl_call_allocate(&routine->call, self->arena));
+    for (size_t i = 0; i < call.output_count; i++) {
+        SL_TRY(SL_NEW(self->arena, routine->call.outputs[i], 1));
+    }
+    SL_TRY(SL_NEW(self->arena, routine->inputs, call.input_count));
+    return SL_NEW(self->arena, routine->outputs, call.output_count);
+}
+
+static sl_status prepare(maker *self, sl_routine *routine) {
+    sl_call *call = &routine->call;
+    bool is_empty = sl_tensor_count(call->outputs[0]) == 0;
+    for (size_t i = 1; is_empty && i < call->output_count; i++) {
+        if (sl_tensor_count(call->outputs[i]) > 0) {
+            return sl_fail(SL_CODE_UNSUPPORTED, "output %zu of an empty tensor is not supported",
+                           i);
+        }
+    }
+    SL_TRY(sl_call_prepare(call, self->channel->host.pool->threads, &routine->work));
+    routine->kind = SL_ROUTINE_COMPUTE;
+    routine->whole = sl_region_whole(call->outputs[0]);
+    routine->tile_count = is_empty ? 0 : sl_work_tile_count(&routine->work);
+    routine->is_brief = routine->work.cost <= BRIEF_COST && routine->work.scratch_bytes == 0;
+    return SL_OK;
+}
+
+/* Has an input go through an internal operator first, which gives it the form `result`. */
+static sl_status add_helper(maker *self, size_t input, sl_call call, const sl_tensor *result) {
+    sl_routine *helper = NULL;
+    SL_TRY(SL_NEW(self->arena, helper, 1));
+    call.input_count = call.output_count = 1;
+    SL_TRY(begin_call(self, helper, call));
+    helper->call.inputs[0] = self->routine->call.inputs[input];
+    helper->inputs[0].is_read = true;
+    *helper->call.outputs[0] = *result;
+    self->routine->inputs[input].helper = helper;
+    return prepare(self, helper);
+}
+
+static sl_status add_copy(maker *self, size_t input, sl_layout layout) {
+    sl_call *call = &self->routine->call;
+    sl_tensor copy = *call->inputs[input];
+    (layout == SL_LAYOUT_CHANNELS_LAST ? sl_tensor_set_channels_last : sl_tensor_set_dense)(&copy);
+    SL_TRY(add_helper(self, input, (sl_call){.op = &sl_op_copy}, &copy));
+    call->inputs[input] = self->routine->inputs[input].helper->call.outputs[0];
+    return SL_OK;
+}
+
+static sl_status add_pack(maker *self, size_t input) {
+    const sl_call *call = &self->routine->call;
+    sl_packing *packing = NULL;
+    SL_TRY(SL_NEW(self->arena, packing, 1));
+    packing->output_axis = -1;
+    call->op->packing(call, input, packing);
+    sl_tensor packed = sl_packed_tensor(packing, call->kernels);
+    SL_TRY(sl_tensor_check(&packed));
+    return add_helper(self, input, (sl_call){.op = &sl_op_pack, .params = packing}, &packed);
+}
+
+static sl_status lower_compute(maker *self) {
+    sl_call *call = &self->routine->call;
+    for (size_t i = 0; i < call->input_count; i++) {
+        sl_layout layout = call->inputs[i] ? sl_call_layout(call, i) : SL_LAYOUT_UNREAD;
+        self->routine->inputs[i].is_read = layout != SL_LAYOUT_UNREAD;
+        if (layout == SL_LAYOUT_PANELS) {
+            SL_TRY(add_pack(self, i));
+        } else if (call->inputs[i] && !sl_layout_holds(layout, call->inputs[i])) {
+            SL_TRY(add_copy(self, i, layout));
+        }
+    }
+    if (call->op->arrange) {
+        call->op->arrange(call);
+    }
+    return prepare(self, self->routine);
+}
+
+static bool try_views(sl_routine *routine) {
+    sl_call *call = &routine->call;
+    for (size_t i = 0; i < call->output_count; i++) {
+        int64_t offset = 0;
+        if (sl_tensor_count(call->outputs[i]) > 0 && !call->op->view(call, i, &offset)) {
+            return false;
+        }
+        routine->outputs[i].offset = offset * (intptr_t)sl_dtype_bytes(call->outputs[i]->dtype);
+    }
+    return true;
+}
+
+static sl_status lower_view(maker *self) {
+    sl_routine *routine = self->routine;
+    routine->kind = SL_ROUTINE_VIEW;
+    if (routine->call.inputs[0]->device == routine->device && try_views(routine)) {
+        return SL_OK;
+    }
+    SL_TRY(add_copy(self, 0, SL_LAYOUT_DENSE));
+    return try_views(routine) ? SL_OK : sl_fail(SL_CODE_UNSUPPORTED, "its result cannot be a view");
+}
+
+/* A user's operator, or any operator on another device. All its tensors are row-major. */
+static sl_status lower_foreign(maker *self, sl_routine_kind kind) {
+    sl_routine *routine = self->routine;
+    const sl_call *call = &routine->call;
+    routine->kind = kind;
+    for (size_t i = 0; i < call->input_count; i++) {
+        const sl_tensor *input = call->inputs[i];
+        routine->inputs[i].is_read = input != NULL;
+        if (input && (!sl_tensor_is_dense(input) ||
+                      (kind == SL_ROUTINE_LAUNCH && input->device != routine->device))) {
+            SL_TRY(add_copy(self, i, SL_LAYOUT_DENSE));
+        }
+    }
+    routine->work.cost = SL_COST_PER_ELEMENT * (double)sl_tensor_count(call->outputs[0]);
+    return sl_operation_create(&routine->node, call, self->arena, &routine->operation);
+}
+
+static sl_status lower(maker *self) {
+    const sl_node *node = &self->routine->node;
+    SL_TRY(sl_call_infer(&self->routine->call));
+    if (node->op->view) {
+        return lower_view(self);
+    }
+    sl_device *device = &self->channel->host.places[self->order->device]->device;
+    SL_TRY(sl_device_check(device));
+    if (!device->pool && node->op != &sl_op_copy &&
+        device->backend.supports(device->backend.context, node->domain, node->type, node->opset)) {
+        return lower_foreign(self, SL_ROUTINE_LAUNCH);
+    }
+    const sl_operator *user = sl_user_op_definition(node->op);
+    if (user && !user->run && !user->start) {
+        return sl_fail(SL_CODE_UNSUPPORTED, "the operator does not run on the CPU");
+    }
+    return user ? lower_foreign(self, SL_ROUTINE_USER) : lower_compute(self);
+}
+
+static void defer(sl_routine *routine) {
+    sl_call *call = &routine->call;
+    routine->kind = SL_ROUTINE_DEFERRED;
+    for (size_t i = 0; i < call->input_count; i++) {
+        routine->inputs[i].is_read = call->inputs[i] != NULL;
+    }
+    for (size_t i = 0; i < call->output_count; i++) {
+        call->outputs[i]->dtype = sl_user_op_definition(call->op) && !sl_input_of(call, 0)
+                                      ? SL_FLOAT32
+                                      : sl_call_output_type(call, i);
+    }
+}
+
+/* Binding a node only asks which of its values are there, so any number will do for a name. */
+static sl_status bind(maker *self) {
+    const sl_order *order = self->order;
+    sl_node *node = &self->routine->node;
+    *node = (sl_node){.name = order->op->name,
+                      .type = order->op->name,
+                      .opset = order->opset,
+                      .op = order->op,
+                      .input_count = order->input_count,
+                      .output_count = order->output_count,
+                      .attribute_count = order->attribute_count};
+    SL_TRY(sl_arena_copy(self->arena, order->domain, strlen(order->domain), (void *)&node->domain));
+    SL_TRY(sl_attributes_copy(order->attributes, order->attribute_count, self->arena,
+                              &node->attributes));
+    SL_TRY(SL_NEW(self->arena, node->inputs, node->input_count));
+    SL_TRY(SL_NEW(self->arena, node->outputs, node->output_count));
+    for (size_t i = 0; i < node->input_count; i++) {
+        node->inputs[i] = order->inputs[i] ? 0 : SL_NO_ID;
+    }
+    if (sl_user_op_definition(node->op)) {
+        sl_description description = sl_node_describe(node);
+        SL_TRY(sl_arena_copy(self->arena, &description, sizeof description, (void *)&node->params));
+    }
+    return sl_node_bind(node, self->arena);
+}
+
+static sl_status work_out(maker *self) {
+    const sl_order *order = self->order;
+    const sl_node *node = &self->routine->node;
+    sl_call *call = &self->routine->call;
+    SL_TRY(bind(self));
+    SL_TRY(begin_call(self, self->routine,
+                      (sl_call){.op = node->op,
+                                .opset = node->opset,
+                                .params = node->params,
+                                .input_count = node->input_count,
+                                .output_count = node->output_count}));
+    bool is_ready = !order->types_only;
+    for (size_t i = 0; i < call->input_count; i++) {
+        if (order->inputs[i]) {
+            SL_TRY(copy_tensor(self->arena, order->inputs[i], &call->inputs[i]));
+            call->known[i] = order->known[i];
+            is_ready = is_ready && call->inputs[i]->rank != SL_UNKNOWN_RANK &&
+                       (call->known[i] || !sl_op_needs_contents(call->op, i));
+        }
+    }
+    if (!is_ready) {
+        defer(self->routine);
+    }
+    SL_TRY(is_ready ? lower(self) : SL_OK);
+    memset((void *)call->known, 0, call->input_count * sizeof *call->known); /* they are borrowed */
+    return SL_OK;
+}
+
+static sl_status make_forms(sl_channel *channel, sl_routine *routine) {
+    for (size_t i = 0; routine->kind != SL_ROUTINE_DEFERRED && i < routine->call.output_count;
+         i++) {
+        sl_tensor tensor = *routine->call.outputs[i];
+        tensor.device = routine->device;
+        routine->outputs[i].bytes = sl_tensor_bytes(&tensor);
+        SL_TRY(sl_form_create(channel, &tensor, &routine->outputs[i].form));
+    }
+    for (size_t i = 0; i < routine->call.input_count; i++) {
+        SL_TRY(routine->inputs[i].helper ? make_forms(channel, routine->inputs[i].helper) : SL_OK);
+    }
+    return SL_OK;
+}
+
+static void release_forms(sl_channel *channel, const sl_routine *routine) {
+    for (size_t i = 0; i < routine->call.output_count; i++) {
+        sl_form_release(channel, routine->outputs[i].form);
+    }
+    for (size_t i = 0; i < routine->call.input_count; i++) {
+        if (routine->inputs[i].helper) {
+            release_forms(channel, routine->inputs[i].helper);
+        }
+    }
+}
+
+typedef struct request {
+    sl_channel *channel;
+    const sl_order *order;
+    const uint64_t *key;
+    size_t key_words;
+    sl_routine *made;
+} request;
+
+static sl_status make(void *context, bool last) {
+    (void)last;
+    request *asked = context;
+    sl_arena arena = {.allocator = asked->channel->records.source};
+    maker self = {.channel = asked->channel, .order = asked->order, .arena = &arena};
+    sl_channel_unlock(self.channel);
+    sl_status status = SL_NEW(&arena, self.routine, 1);
+    status = status ? status : work_out(&self);
+    status = status ? status
+                    : sl_arena_copy(&arena, asked->key, asked->key_words * sizeof *asked->key,
+                                    (void *)&self.routine->key);
+    sl_lock(&self.channel->lock);
+    if (status) {
+        sl_arena_clear(&arena);
+        return status;
+    }
+    self.routine->arena = arena;
+    self.routine->key_words = asked->key_words;
+    self.routine->references = 1;
+    asked->made = self.routine;
+    return SL_OK;
+}
+
+sl_status sl_routine_create(sl_channel *channel, const sl_order *order, const uint64_t *key,
+                            size_t key_words, sl_routine **routine) {
+    request asked = {channel, order, key, key_words, NULL};
+    SL_TRY(sl_channel_attempt(channel, make, &asked));
+    sl_status status = make_forms(channel, asked.made);
+    if (status) {
+        sl_routine_release(channel, asked.made);
+        return status;
+    }
+    *routine = asked.made;
+    return SL_OK;
+}
+
+void sl_routine_release(sl_channel *channel, sl_routine *routine) {
+    if (routine && --routine->owner->references == 0) {
+        release_forms(channel, routine->owner);
+        sl_arena_clear(&routine->owner->arena);
+    }
+}
