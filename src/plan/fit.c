@@ -235,6 +235,19 @@ static double cost_of_narrowing(const fitter *self, sl_banding range) {
     return REREAD_COST_PER_BYTE * (double)bytes * (double)range.rounds;
 }
 
+/* The bytes that would have to stay in memory across a cut, since they have no way back. */
+static size_t bytes_stuck_at(const fitter *self, uint32_t cut) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < self->draft->blocks.count; i++) {
+        const sl_block *block = self->draft->blocks.items[i];
+        if (sl_block_is_held(block) && sl_block_writer(block) < cut &&
+            sl_block_last_user(block) >= cut && !sl_block_can_be_evicted(self->draft, block)) {
+            bytes += block->bytes;
+        }
+    }
+    return bytes;
+}
+
 /* Takes the cheapest measure that is left for a section. If there is none, the target rises to what
  * the section needs: bringing the others lower would be in vain. */
 static sl_status relieve(fitter *self, section *part) {
@@ -258,7 +271,7 @@ static sl_status relieve(fitter *self, section *part) {
     if (victim && (!cut || (!cut_is_free && victim->bytes > target / 8))) {
         return evict(self, victim, range);
     }
-    if (can_cut) {
+    if (can_cut || (cut && bytes_stuck_at(self, cut) <= target / 3)) {
         return cut_in_two(self, part, cut);
     }
     self->target = need_of(part);
