@@ -30,7 +30,8 @@ typedef struct fixture {
     }
 
 /* Plans a graph of one segment. Every input has the same shape. */
-static const sl_plan *plan_for(fixture *f, const char *text, sl_tensor shape, bool compact) {
+static const sl_plan *plan_under(fixture *f, const char *text, sl_tensor shape,
+                                 sl_plan_terms terms) {
     static const uint32_t last_reader[MOST_SYMBOLS];
     sl_heap_init(&f->heap, SIZE_MAX);
     f->graph = sketch(text);
@@ -49,10 +50,13 @@ static const sl_plan *plan_for(fixture *f, const char *text, sl_tensor shape, bo
     for (size_t i = 0; i < f->graph->inputs.count; i++) {
         live[f->graph->inputs.items[i]] = &input;
     }
-    assert_ok(sl_plan_create(&planner, (sl_plan_terms){.compact = compact, .target = SIZE_MAX}, 0,
-                             live, &f->plan));
+    assert_ok(sl_plan_create(&planner, terms, 0, live, &f->plan));
     assert_true(f->plan->is_last);
     return f->plan;
+}
+
+static const sl_plan *plan_for(fixture *f, const char *text, sl_tensor shape, bool compact) {
+    return plan_under(f, text, shape, (sl_plan_terms){.compact = compact, .target = SIZE_MAX});
 }
 
 static void finish(fixture *f) {
@@ -374,6 +378,58 @@ static void more_live_values_than_are_tracked_still_get_their_own_bytes(void **s
     finish(&f);
 }
 
+static void branches_are_finished_one_at_a_time(void **state) {
+    (void)state;
+    char text[TEXT_BYTES] = "input x; output y; small v 0.5 256;";
+    for (int i = 0; i < 6; i++) {
+        append(text, "a%d Softmax x axis=%d;", i, i % 2);
+    }
+    for (int i = 0; i < 6; i++) {
+        append(text, "b%d MatMul a%d v;", i, i);
+    }
+    append(text, "y Concat b0 b1 b2 b3 b4 b5 axis=0");
+    const size_t matrix = sizeof(float) * 256 * 256;
+    fixture f;
+    assert_true(plan_for(&f, text, SHAPE(256, 256), false)->arena_bytes[0] >= 6 * matrix);
+    finish(&f);
+    assert_true(plan_for(&f, text, SHAPE(256, 256), true)->arena_bytes[0] < 2 * matrix);
+    assert_free_of_races(f.plan);
+    finish(&f);
+}
+
+static size_t count_calls(const sl_plan *plan, const char *name) {
+    size_t count = 0;
+    for (const sl_step *step = plan->steps;
+         step < plan->steps + plan->step_count + plan->member_count; step++) {
+        count += step->kind == SL_STEP_COMPUTE && strcmp(step->compute->call.op->name, name) == 0;
+    }
+    return count;
+}
+
+/* `a` is four times the target, and is read once more after all of it has been seen. */
+static void assert_way_back(const char *maker, const char *inputs, bool may_spill, bool spills) {
+    char text[TEXT_BYTES] = "input x; output y; small v 0.5 1024; weight w 1024 1024;";
+    append(text, "a %s %s; m MatMul a v; s Add a m; y MatMul s v", maker, inputs);
+    sl_plan_terms terms = {.compact = true, .target = SL_MIB, .may_spill = may_spill};
+    fixture f;
+    const sl_plan *plan = plan_under(&f, text, SHAPE(1024, 1024), terms);
+    assert_true(plan->arena_bytes[0] <= SL_MIB);
+    assert_int_equal(plan->arena_bytes[SL_SPILL_FILE], spills ? 4 * SL_MIB : 0);
+    assert_int_equal(count_calls(plan, maker), spills ? 1 : 2);
+    finish(&f);
+}
+
+static void a_tensor_comes_back_the_cheaper_way(void **state) {
+    (void)state;
+    assert_way_back("Softmax", "x", true, false);
+    assert_way_back("Gemm", "x w", true, true);
+}
+
+static void with_nowhere_to_spill_a_dear_tensor_is_recomputed_too(void **state) {
+    (void)state;
+    assert_way_back("Gemm", "x w", false, false);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_transformer_block_is_nine_steps),
@@ -385,6 +441,9 @@ int main(void) {
         cmocka_unit_test(the_branches_of_an_inception_module_do_not_wait_for_each_other),
         cmocka_unit_test(steps_that_share_bytes_are_ordered_by_the_chains),
         cmocka_unit_test(more_live_values_than_are_tracked_still_get_their_own_bytes),
+        cmocka_unit_test(branches_are_finished_one_at_a_time),
+        cmocka_unit_test(a_tensor_comes_back_the_cheaper_way),
+        cmocka_unit_test(with_nowhere_to_spill_a_dear_tensor_is_recomputed_too),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
