@@ -369,7 +369,7 @@ static void a_run_with_later_segments_has_the_limit_to_itself(void **state) {
     sl_run *keeper = wait_for_memory(segmented, LARGE);
     finish(holder);
     latch_await(&scene.entered, 2);
-    sl_run *later = submit(plain, LARGE, STAGE_PLAIN);
+    sl_run *later = submit(plain, SMALL, STAGE_PLAIN);
     send(&other, use_large_trace);
     await_counts(1, 1, 1);
     finish_next();
