@@ -309,6 +309,7 @@ sl_status sl_draft_fit(sl_draft *draft) {
     SL_TRY(sl_evict_exports(draft, self.target / 4));
     SL_TRY(sl_evict_weights(draft, self.target / 2));
     SL_TRY(cut_at_barriers(&self));
+    assert(self.sections.items); /* a draft with no steps has nothing to move */
     for (section *part; need_of(part = survey(&self)) > self.target;) {
         self.effort += (double)draft->steps.count;
         if (self.effort > MOST_EFFORT) {
