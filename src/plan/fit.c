@@ -105,7 +105,7 @@ static sl_status cut_at_barriers(fitter *self) {
     return SL_OK;
 }
 
-/* Finds each section's steps and needs, and returns the neediest. */
+/* Finds each section's steps and needs, and returns the neediest; NULL if there are no steps. */
 static section *survey(fitter *self) {
     sl_draft *draft = self->draft;
     sl_draft_count_held(draft);
@@ -309,8 +309,7 @@ sl_status sl_draft_fit(sl_draft *draft) {
     SL_TRY(sl_evict_exports(draft, self.target / 4));
     SL_TRY(sl_evict_weights(draft, self.target / 2));
     SL_TRY(cut_at_barriers(&self));
-    assert(self.sections.items); /* a draft with no steps has nothing to move */
-    for (section *part; need_of(part = survey(&self)) > self.target;) {
+    for (section *part; (part = survey(&self)) && need_of(part) > self.target;) {
         self.effort += (double)draft->steps.count;
         if (self.effort > MOST_EFFORT) {
             draft->plan->is_tightest = true;
