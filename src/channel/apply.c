@@ -192,6 +192,7 @@ static sl_status issue(issuer *self, int level) {
     if (self->order.op->traits & SL_OP_RANDOM) {
         derivation->draw = channel->seed * UINT64_C(0x9e3779b97f4a7c15) + channel->draws++;
     }
+    sl_shortcut_offer(channel, self->apply, derivation->routine, derivation->inputs);
     bool is_sizes = makes_sizes(self);
     SL_TRY(sl_derive(channel, derivation));
     for (size_t i = 0; i < self->order.output_count; i++) {
@@ -218,13 +219,14 @@ static sl_status check_outputs(issuer *self, int level) {
     return SL_OK;
 }
 
-static sl_status hand_over(issuer *self, sl_handle *outputs) {
-    sl_handles *handles = &self->channel->handles;
-    sl_view *results = self->derivation.outputs;
-    size_t count = self->order.output_count;
-    SL_TRY(self->apply->update ? SL_OK : sl_handles_reserve(self->channel, count));
+/* Leaves in `results` the views that the caller is to release. */
+static sl_status hand_over(sl_channel *channel, const sl_apply *apply, sl_view *results,
+                           sl_handle *outputs) {
+    sl_handles *handles = &channel->handles;
+    size_t count = sl_size_max(apply->output_count, 1);
+    SL_TRY(apply->update ? SL_OK : sl_handles_reserve(channel, count));
     for (size_t i = 0; i < count; i++) {
-        if (!self->apply->update) {
+        if (!apply->update) {
             outputs[i] = sl_handles_add(handles, &results[i]);
             continue;
         }
@@ -250,11 +252,27 @@ static sl_status run_call(issuer *self, sl_handle *outputs) {
         sl_view_release(channel, &self->derivation.inputs[i]);
     }
     status = status ? status : check_outputs(self, level);
-    status = status ? status : hand_over(self, outputs);
+    status = status ? status : hand_over(channel, self->apply, self->derivation.outputs, outputs);
     for (size_t i = 0; i < self->order.output_count; i++) {
         sl_view_release(channel, &self->derivation.outputs[i]);
     }
     sl_channel_end_span(channel, &span);
+    return status;
+}
+
+static sl_status take_long_way(sl_channel *channel, const sl_apply *apply, sl_handle *outputs) {
+    SL_STACK_ARENA(arena, STACK_BYTES);
+    issuer self = {.channel = channel,
+                   .apply = apply,
+                   .arena = &arena,
+                   .order = {.input_count = apply->input_count,
+                             .output_count = sl_size_max(apply->output_count, 1)}};
+    sl_status status = run_call(&self, outputs);
+    for (size_t i = 0; status && self.derivation.inputs && i < apply->input_count; i++) {
+        sl_view_release(channel, &self.derivation.inputs[i]);
+    }
+    sl_routine_release(channel, self.derivation.routine);
+    sl_arena_clear(&arena);
     return status;
 }
 
@@ -270,18 +288,11 @@ sl_status sl_channel_apply(sl_channel *channel, const sl_apply *given, sl_handle
                        "an operator has at most %d inputs, and as many outputs", SL_VARIADIC);
     }
     SL_TRY(sl_channel_enter(channel, SL_TO_ISSUE));
-    SL_STACK_ARENA(arena, STACK_BYTES);
-    issuer self = {.channel = channel,
-                   .apply = &apply,
-                   .arena = &arena,
-                   .order = {.input_count = apply.input_count,
-                             .output_count = sl_size_max(apply.output_count, 1)}};
-    sl_status status = run_call(&self, outputs);
-    for (size_t i = 0; status && self.derivation.inputs && i < apply.input_count; i++) {
-        sl_view_release(channel, &self.derivation.inputs[i]);
-    }
-    sl_routine_release(channel, self.derivation.routine);
+    sl_view result = {0};
+    sl_status status = sl_shortcut_take(channel, &apply, &result)
+                           ? hand_over(channel, &apply, &result, outputs)
+                           : take_long_way(channel, &apply, outputs);
+    sl_view_release(channel, &result);
     sl_channel_leave(channel);
-    sl_arena_clear(&arena);
     return status;
 }

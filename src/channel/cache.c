@@ -151,6 +151,10 @@ bool sl_cache_clear(sl_channel *channel) {
         sl_routine_release(channel, cache->routines[i][1]);
         cache->routines[i][0] = cache->routines[i][1] = NULL;
     }
+    for (size_t i = 0; i < SL_SHORTCUTS; i++) {
+        had_any |= cache->shortcuts[i].routine != NULL;
+        sl_shortcut_clear(channel, &cache->shortcuts[i]);
+    }
     for (size_t i = 0; i < SL_SHARED_CONSTANTS; i++) {
         had_any |= cache->constants[i].cell != NULL;
         sl_view_release(channel, &cache->constants[i]);

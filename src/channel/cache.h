@@ -3,7 +3,7 @@
 #ifndef SL_CHANNEL_CACHE_H
 #define SL_CHANNEL_CACHE_H
 
-#include "channel/routine.h"
+#include "channel/shortcut.h"
 
 enum {
     SL_CACHED_ROWS = 64,
@@ -18,6 +18,7 @@ typedef struct sl_cache {
         int opset;
     } rows[SL_CACHED_ROWS];
     sl_routine *routines[SL_ROUTINE_SETS][2]; /* the more recently used first */
+    sl_shortcut shortcuts[SL_SHORTCUTS];
     sl_view constants[SL_SHARED_CONSTANTS];
 } sl_cache;
 

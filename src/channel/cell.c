@@ -61,6 +61,10 @@ static size_t recipe_bytes(const sl_routine *routine) {
            routine->call.output_count * sizeof(sl_cell *);
 }
 
+static sl_edge *edge_of(sl_link *link) {
+    return SL_CONTAINER_OF(link, sl_edge, link);
+}
+
 static sl_edge *edges_end(sl_cell_recipe *recipe) {
     return recipe->inputs + recipe->routine->call.input_count;
 }
@@ -158,7 +162,7 @@ static void stop_being_ghost(sl_channel *channel, sl_cell *cell) {
 /* Nobody holds it, so no recipe that reads it is relied on, but for one that is running. */
 static void forget(sl_channel *channel, sl_cell *cell) {
     while (!sl_link_is_alone(&cell->uses)) {
-        sl_edge *edge = SL_CONTAINER_OF(cell->uses.next, sl_edge, link);
+        sl_edge *edge = edge_of(cell->uses.next);
         edge->recipe->is_final = true;
         cut_edge(channel, edge);
         free_if_useless(channel, edge->recipe);
@@ -244,6 +248,9 @@ static size_t ghost_allowance(const sl_channel *channel) {
 }
 
 static void settle_all(sl_channel *channel) {
+    if (!channel->lineage.unsettled) {
+        return;
+    }
     settle_marked(channel);
     while (channel->lineage.ghost_bytes > ghost_allowance(channel)) {
         sl_lineage_forget_oldest(channel);
@@ -283,16 +290,14 @@ void sl_cell_fail(sl_channel *channel, sl_cell *cell, sl_failure *failure) {
 void sl_cell_expose(sl_channel *channel, sl_cell *cell) {
     cell->is_exposed = true;
     lose_recipe(channel, cell);
-    sl_link end;
-    sl_link_insert_before(&cell->uses, &end); /* since freeing a recipe may cut any edge */
-    while (cell->uses.next != &end) {
-        sl_edge *edge = SL_CONTAINER_OF(cell->uses.next, sl_edge, link);
-        sl_link_remove(&edge->link);
-        sl_link_insert_before(&cell->uses, &edge->link);
-        edge->recipe->is_final = true;
-        free_if_useless(channel, edge->recipe);
+    for (sl_link *link = cell->uses.next; link != &cell->uses;) {
+        sl_cell_recipe *reader = edge_of(link)->recipe;
+        while (link != &cell->uses && edge_of(link)->recipe == reader) { /* they are together */
+            link = link->next;
+        }
+        reader->is_final = true;
+        free_if_useless(channel, reader);
     }
-    sl_link_remove(&end);
     settle_all(channel);
 }
 
@@ -309,8 +314,7 @@ static void join_inputs(sl_cell_recipe *recipe, const sl_view *inputs) {
 }
 
 sl_status sl_recipe_create(sl_channel *channel, sl_routine *routine, const sl_site *site,
-                           const sl_view *inputs, sl_cell *const *outputs,
-                           sl_cell_recipe **recipe) {
+                           const sl_view *inputs, sl_cell *const *outputs) {
     sl_cell_recipe *made = NULL;
     SL_TRY(sl_store_take(channel, &channel->records, recipe_bytes(routine), (void *)&made));
     *made = (sl_cell_recipe){.routine = sl_routine_hold(routine),
@@ -319,15 +323,20 @@ sl_status sl_recipe_create(sl_channel *channel, sl_routine *routine, const sl_si
                              .is_final = routine->call.op->traits & SL_OP_OPAQUE};
     made->outputs = (sl_cell **)edges_end(made);
     join_inputs(made, inputs);
+    made->has_run = sl_cell_is_made(outputs[0]);
     for (size_t i = 0; i < routine->call.output_count; i++) {
-        add_reliance(channel, made); /* the inputs are held already, so this marks nothing */
+        if (!made->has_run) {
+            add_reliance(channel, made); /* the inputs are held already, so this marks nothing */
+        }
         made->outputs[i] = outputs[i];
         lose_recipe(channel, outputs[i]);
         outputs[i]->recipe = made;
-        outputs[i]->relies = true;
+        outputs[i]->relies = !made->has_run;
+    }
+    if (made->is_final) {
+        free_if_useless(channel, made);
     }
     settle_all(channel);
-    *recipe = made;
     return SL_OK;
 }
 

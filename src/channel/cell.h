@@ -115,21 +115,23 @@ sl_status sl_cell_create(sl_channel *channel, sl_dtype dtype, uint32_t device, s
                          sl_cell **cell);
 void sl_form_release(sl_channel *channel, sl_form *form); /* NULL does nothing */
 
+static inline sl_form *sl_form_hold(sl_form *form) {
+    if (form) {
+        form->references++;
+    }
+    return form;
+}
+
 /* Only a cell that somebody holds already can be held again. */
 static inline sl_view sl_view_copy(const sl_view *view) {
     view->cell->holds++;
-    if (view->form) {
-        view->form->references++;
-    }
+    sl_form_hold(view->form);
     return *view;
 }
 
 /* Gives a view that has no form its cell's, if that has one yet. */
 static inline void sl_view_learn_form(sl_view *view) {
-    if (!view->form && view->cell->form) {
-        view->form = view->cell->form;
-        view->form->references++;
-    }
+    view->form = view->form ? view->form : sl_form_hold(view->cell->form);
 }
 
 void sl_cell_release(sl_channel *channel, sl_cell *cell);
@@ -151,9 +153,10 @@ bool sl_cell_is_worth_keeping(const sl_cell *cell);
  */
 void sl_cell_expose(sl_channel *channel, sl_cell *cell);
 
-/* Makes a recipe, and makes it that of `outputs`, which are held and have no copy. May unlock. */
+/* Makes a recipe, and makes it that of `outputs`, which are held. If they are made already, it
+ * counts as having run. May unlock. */
 sl_status sl_recipe_create(sl_channel *channel, struct sl_routine *routine, const sl_site *site,
-                           const sl_view *inputs, sl_cell *const *outputs, sl_cell_recipe **recipe);
+                           const sl_view *inputs, sl_cell *const *outputs);
 
 void sl_recipe_rely(sl_channel *channel, sl_cell_recipe *recipe);
 void sl_recipe_stop_relying(sl_channel *channel, sl_cell_recipe *recipe);

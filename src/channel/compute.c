@@ -47,8 +47,25 @@ static void run_tile(void *context, size_t index, unsigned seat) {
     }
 }
 
+static void run_flat(const sl_routine *routine, void *const *addresses) {
+    const sl_formula *formula = &routine->formula;
+    const sl_kernels *kernels = routine->call.kernels;
+    float *result = addresses[routine->call.input_count];
+    if (formula->function < SL_BINARY_COUNT) {
+        kernels->binary(formula->function, result, addresses[formula->a], routine->steps[0],
+                        addresses[formula->b], routine->steps[1], routine->flat_count);
+    } else {
+        kernels->unary(formula->function, result, addresses[formula->a], routine->flat_count,
+                       formula->alpha, formula->beta);
+    }
+}
+
 sl_status sl_computation_run_here(const sl_computation *what) {
     const sl_routine *routine = what->routine;
+    if (routine->flat_count) {
+        run_flat(routine, what->addresses);
+        return SL_OK;
+    }
     sl_job job = {.region = routine->whole};
     for (size_t i = 0; i < routine->tile_count; i++) {
         if (routine->tile_count == 1 ||

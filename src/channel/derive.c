@@ -23,13 +23,6 @@ static sl_status apply_helper(sl_channel *channel, const sl_derivation *outer, s
     return status;
 }
 
-static sl_form *hold_form(sl_form *form) {
-    if (form) {
-        form->references++;
-    }
-    return form;
-}
-
 static sl_status make_cells(sl_channel *channel, const sl_derivation *derivation, sl_arena *arena) {
     sl_routine *routine = derivation->routine;
     sl_cell **cells = NULL;
@@ -37,12 +30,10 @@ static sl_status make_cells(sl_channel *channel, const sl_derivation *derivation
     for (size_t i = 0; i < routine->call.output_count; i++) {
         SL_TRY(sl_cell_create(channel, routine->call.outputs[i]->dtype, routine->device,
                               routine->outputs[i].bytes, &cells[i]));
-        derivation->outputs[i] = (sl_view){cells[i], hold_form(routine->outputs[i].form), 0};
+        derivation->outputs[i] = (sl_view){cells[i], sl_form_hold(routine->outputs[i].form), 0};
     }
-    sl_cell_recipe *recipe = NULL;
-    SL_TRY(
-        sl_recipe_create(channel, routine, &derivation->site, derivation->inputs, cells, &recipe));
-    recipe->draw = derivation->draw;
+    SL_TRY(sl_recipe_create(channel, routine, &derivation->site, derivation->inputs, cells));
+    cells[0]->recipe->draw = derivation->draw;
     return SL_OK;
 }
 
@@ -117,11 +108,10 @@ static sl_status copy_into(resolver *self, sl_cell *cell, sl_view *result) {
                       .output_count = 1};
     sl_routine *copy = NULL;
     SL_TRY(sl_cache_find_routine(channel, &order, &copy));
-    sl_cell_recipe *recipe = NULL;
-    sl_status status = sl_recipe_create(channel, copy, &self->recipe->site, result, &cell, &recipe);
+    sl_status status = sl_recipe_create(channel, copy, &self->recipe->site, result, &cell);
     if (!status) {
         cell->bytes = copy->outputs[0].bytes;
-        cell->form = hold_form(copy->outputs[0].form);
+        cell->form = sl_form_hold(copy->outputs[0].form);
     }
     sl_routine_release(channel, copy);
     return status;

@@ -76,15 +76,18 @@ sl_handle sl_handles_add(sl_handles *handles, sl_view *view) {
     return added->handle;
 }
 
-sl_status sl_handles_find(sl_handles *handles, sl_handle handle, sl_view **view) {
+sl_view *sl_handles_look_up(sl_handles *handles, sl_handle handle) {
     size_t index = handle % MOST_HANDLES;
-    if (handle < MOST_HANDLES || index >= handles->capacity ||
-        handles->entries[index].handle != handle) {
-        return sl_fail(SL_CODE_ARGUMENT,
-                       "the tensor has been deleted, or does not belong to this channel");
-    }
-    *view = &handles->entries[index].view;
-    return SL_OK;
+    bool is_there = handle >= MOST_HANDLES && index < handles->capacity &&
+                    handles->entries[index].handle == handle;
+    return is_there ? &handles->entries[index].view : NULL;
+}
+
+sl_status sl_handles_find(sl_handles *handles, sl_handle handle, sl_view **view) {
+    *view = sl_handles_look_up(handles, handle);
+    return *view ? SL_OK
+                 : sl_fail(SL_CODE_ARGUMENT,
+                           "the tensor has been deleted, or does not belong to this channel");
 }
 
 sl_status sl_handles_copy(sl_handles *handles, sl_handle handle, sl_view *view) {

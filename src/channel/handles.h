@@ -20,7 +20,9 @@ sl_status sl_handles_reserve(sl_channel *channel, size_t count);
 /* Takes over the view, and leaves it empty. */
 sl_handle sl_handles_add(sl_handles *handles, sl_view *view);
 
-/* The view is the table's own, and valid until the lock is next let go. */
+/* The view is the table's own, and valid until the lock is next let go. The first gives NULL
+ * where the second fails. */
+sl_view *sl_handles_look_up(sl_handles *handles, sl_handle handle);
 sl_status sl_handles_find(sl_handles *handles, sl_handle handle, sl_view **view);
 
 /* A copy of it. */

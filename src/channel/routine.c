@@ -37,6 +37,21 @@ static sl_status begin_call(maker *self, sl_routine *routine, sl_call call) {
     return SL_NEW(self->arena, routine->outputs, call.output_count);
 }
 
+/* Whether a brief call is one kernel function over inputs that line up with its output. */
+static bool is_flat(sl_routine *routine) {
+    const sl_call *call = &routine->call;
+    bool flat = routine->is_brief && routine->tile_count == 1 && call->output_count == 1 &&
+                call->op->formula && call->op->formula(call, &routine->formula);
+    for (size_t i = 0; flat && i < 2; i++) {
+        bool is_binary = routine->formula.function < SL_BINARY_COUNT;
+        const sl_tensor *input =
+            call->inputs[i && is_binary ? routine->formula.b : routine->formula.a];
+        routine->steps[i] = sl_tensor_same_layout(input, call->outputs[0]);
+        flat = routine->steps[i] || (is_binary && sl_tensor_count(input) == 1);
+    }
+    return flat && (routine->steps[0] || routine->steps[1]);
+}
+
 static sl_status prepare(maker *self, sl_routine *routine) {
     sl_call *call = &routine->call;
     bool is_empty = sl_tensor_count(call->outputs[0]) == 0;
@@ -51,6 +66,7 @@ static sl_status prepare(maker *self, sl_routine *routine) {
     routine->whole = sl_region_whole(call->outputs[0]);
     routine->tile_count = is_empty ? 0 : sl_work_tile_count(&routine->work);
     routine->is_brief = routine->work.cost <= BRIEF_COST && routine->work.scratch_bytes == 0;
+    routine->flat_count = is_flat(routine) ? sl_tensor_count(call->outputs[0]) : 0;
     return SL_OK;
 }
 
@@ -70,7 +86,7 @@ static sl_status add_helper(maker *self, size_t input, sl_call call, const sl_te
 static sl_status add_copy(maker *self, size_t input, sl_layout layout) {
     sl_call *call = &self->routine->call;
     sl_tensor copy = *call->inputs[input];
-    (layout == SL_LAYOUT_CHANNELS_LAST ? sl_tensor_set_channels_last : sl_tensor_set_dense)(&copy);
+    sl_layout_apply(layout, &copy);
     SL_TRY(add_helper(self, input, (sl_call){.op = &sl_op_copy}, &copy));
     call->inputs[input] = self->routine->inputs[input].helper->call.outputs[0];
     return SL_OK;

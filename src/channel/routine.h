@@ -44,6 +44,11 @@ typedef struct sl_routine {
     size_t tile_count;             /* 0 if that is empty */
     const sl_operation *operation; /* for a user's operator or a device */
 
+    /* If not 0, it is one call of a kernel on this many elements, with no tiles to walk. */
+    int64_t flat_count;
+    sl_formula formula;
+    int64_t steps[2]; /* of its operands: 1, or 0 for one repeated element */
+
     struct sl_routine_input {
         bool is_read;
         struct sl_routine *helper; /* gets it into the layout and onto the device; or NULL */
