@@ -1,5 +1,5 @@
-/* The two ways in which the library calls Python: to report a run's end, and to ask about signals.
- * The state is the process's, because an interpreter's exit and a fork are. */
+/* How the library calls Python: to report a run's end, to give memory back, and to ask about
+ * signals. The state is the process's, because an interpreter's exit and a fork are. */
 #include "native.h"
 
 #include <pthread.h>
@@ -8,19 +8,31 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t none_left;
     size_t expected; /* callbacks that are still to come, or to let go of the GIL */
-} callbacks = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
+    bool refusing;   /* the exit has begun */
+} callbacks = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0, false};
 
-static bool refusing; /* under the GIL */
 static _Thread_local bool inside;
 
+bool interpreter_is_exiting(void) {
+    pthread_mutex_lock(&callbacks.lock);
+    bool refusing = callbacks.refusing;
+    pthread_mutex_unlock(&callbacks.lock);
+    return refusing;
+}
+
+bool callback_try_expect(void) {
+    pthread_mutex_lock(&callbacks.lock);
+    bool accepting = !callbacks.refusing;
+    callbacks.expected += accepting;
+    pthread_mutex_unlock(&callbacks.lock);
+    return accepting;
+}
+
 bool callback_expect(const module_state *state) {
-    if (refusing) {
+    if (!callback_try_expect()) {
         raise_error(state, SL_CODE_STATE, "cannot submit a run while the interpreter is exiting");
         return false;
     }
-    pthread_mutex_lock(&callbacks.lock);
-    callbacks.expected++;
-    pthread_mutex_unlock(&callbacks.lock);
     return true;
 }
 
@@ -64,7 +76,9 @@ static PyObject *is_called_back(PyObject *module, PyObject *unused) {
 
 static PyObject *refuse_submissions(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
-    refusing = true;
+    pthread_mutex_lock(&callbacks.lock);
+    callbacks.refusing = true;
+    pthread_mutex_unlock(&callbacks.lock);
     return Py_NewRef(Py_None);
 }
 

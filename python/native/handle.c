@@ -33,9 +33,10 @@ void *handle_enter(PyObject *self) {
     handle *entered = (handle *)self;
     if (entered->closed) {
         const module_state *state = state_of(self);
-        bool is_model = Py_TYPE(self) == state->model_type;
         return raise_error(state, SL_CODE_STATE,
-                           is_model ? "the model is closed" : "the Runtime is closed");
+                           Py_TYPE(self) == state->model_type     ? "the model is closed"
+                           : Py_TYPE(self) == state->runtime_type ? "the Runtime is closed"
+                                                                  : "the channel is closed");
     }
     entered->users++;
     return entered->object;

@@ -3,7 +3,7 @@
 
 void free_instance(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
-    PyObject_Free(self);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
     Py_DECREF((PyObject *)type);
 }
 
@@ -94,12 +94,19 @@ static int module_exec(PyObject *module) {
         return -1;
     }
     state->make_error = PyObject_GetAttrString(errors, "make_error");
+    state->users_file = state->make_error ? PyObject_GetAttrString(errors, "users_file") : NULL;
     Py_DECREF(errors);
-    bool ready = state->make_error && PyModule_AddFunctions(module, callback_functions) == 0 &&
+    state->f_lasti = PyUnicode_InternFromString("f_lasti");
+    state->f_back = PyUnicode_InternFromString("f_back");
+    state->files = PyDict_New();
+    bool ready = state->users_file && state->f_lasti && state->f_back && state->files &&
+                 PyModule_AddFunctions(module, callback_functions) == 0 &&
                  add_type(module, &runtime_spec, &state->runtime_type) &&
                  add_type(module, &model_spec, &state->model_type) &&
                  add_type(module, &submission_spec, &state->submission_type) &&
-                 add_type(module, &elements_spec, &state->elements_type);
+                 add_type(module, &elements_spec, &state->elements_type) &&
+                 add_type(module, &channel_spec, &state->channel_type) &&
+                 add_type(module, &tensor_spec, &state->tensor_type);
     return ready ? 0 : -1;
 }
 
@@ -109,7 +116,10 @@ static int module_traverse(PyObject *module, visitproc visit, void *arg) {
     Py_VISIT(state->model_type);
     Py_VISIT(state->submission_type);
     Py_VISIT(state->elements_type);
+    Py_VISIT(state->channel_type);
+    Py_VISIT(state->tensor_type);
     Py_VISIT(state->make_error);
+    Py_VISIT(state->users_file);
     return 0;
 }
 
@@ -119,7 +129,16 @@ static int module_clear(PyObject *module) {
     Py_CLEAR(state->model_type);
     Py_CLEAR(state->submission_type);
     Py_CLEAR(state->elements_type);
+    Py_CLEAR(state->channel_type);
+    Py_CLEAR(state->tensor_type);
     Py_CLEAR(state->make_error);
+    Py_CLEAR(state->users_file);
+    Py_CLEAR(state->f_lasti);
+    Py_CLEAR(state->f_back);
+    Py_CLEAR(state->files);
+    for (size_t i = 0; i < SITE_COUNT; i++) {
+        Py_CLEAR(state->sites[i].code);
+    }
     return 0;
 }
 

@@ -9,23 +9,54 @@
 
 #include "sluice/sluice.h"
 
+/* Where one instruction of Python code is. */
+typedef struct site {
+    PyObject *code;
+    long instruction;
+    const char *file; /* NULL if it is not the user's */
+    int line;
+} site;
+
+enum {
+    SITE_COUNT = 509 /* a prime, since addresses and offsets are aligned */
+};
+
 typedef struct module_state {
     PyTypeObject *runtime_type;
     PyTypeObject *model_type;
     PyTypeObject *submission_type;
     PyTypeObject *elements_type;
-    PyObject *make_error; /* sluice._errors.make_error */
+    PyTypeObject *channel_type;
+    PyTypeObject *tensor_type;
+    PyObject *make_error, *users_file; /* from sluice._errors */
+    PyObject *f_lasti, *f_back;        /* the names, interned */
+    PyObject *files;                   /* from each name to the address of its C string */
+    site sites[SITE_COUNT];
 } module_state;
 
 extern PyType_Spec runtime_spec;
 extern PyType_Spec model_spec;
 extern PyType_Spec submission_spec;
 extern PyType_Spec elements_spec;
+extern PyType_Spec channel_spec;
+extern PyType_Spec tensor_spec;
 extern PyMethodDef callback_functions[];
 
-/* None of the types can be subclassed, so an instance's type leads to its module. */
+/* The module's own types are the immutable ones; the others are subclasses. */
+static inline module_state *state_of_type(PyTypeObject *type) {
+    while (!(PyType_GetFlags(type) & Py_TPFLAGS_IMMUTABLETYPE)) {
+        type = PyType_GetSlot(type, Py_tp_base);
+    }
+    return PyType_GetModuleState(type);
+}
+
 static inline module_state *state_of(PyObject *self) {
-    return PyType_GetModuleState(Py_TYPE(self));
+    return state_of_type(Py_TYPE(self));
+}
+
+/* An empty option takes the library's default. */
+static inline const char *text_or_null(const char *text) {
+    return text[0] ? text : NULL;
 }
 
 /* The last step of a tp_dealloc. */
@@ -84,6 +115,8 @@ bool operand_hold(const module_state *state, PyObject *array, int dtype, bool wr
                   operand *held);
 void operand_release(operand *held);
 
+PyObject *shape_create(const int64_t *dims, int rank);
+
 /* (shape, type number, Elements) for an output. Takes over `value`, also on failure. */
 PyObject *elements_create(const module_state *state, sl_value *value);
 
@@ -102,6 +135,9 @@ typedef struct request {
 bool request_open(request *run, PyObject *model, PyObject *description);
 void request_close(request *run);
 
+/* The JSON, or None for NULL. */
+PyObject *trace_text(const sl_trace *trace);
+
 /* The outputs and the trace of a run that has ended, or NULL with its error raised. */
 PyObject *request_finish(const module_state *state, request *run, sl_status status);
 
@@ -111,9 +147,13 @@ PyObject *submission_create(PyObject *model, PyObject *description, PyObject *on
 /* The interpreter's exit waits for each callback from when it is expected until it has left, or
  * been forgotten because it will not come. Expecting fails, and raises, once the exit has begun. */
 bool callback_expect(const module_state *state);
+bool callback_try_expect(void); /* raises nothing, and needs no GIL */
 void callback_forget(void);
 PyGILState_STATE callback_enter(void);
 void callback_leave(PyGILState_STATE gil);
+
+/* Needs no GIL. */
+bool interpreter_is_exiting(void);
 
 typedef struct signal_watch {
     PyThreadState *thread; /* saved for as long as the run lasts */

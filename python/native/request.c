@@ -93,16 +93,20 @@ static PyObject *take_outputs(const module_state *state, request *run) {
     return results;
 }
 
-static PyObject *trace_text(const sl_trace *trace) {
+PyObject *trace_text(const sl_trace *trace) {
     if (!trace) {
         return Py_NewRef(Py_None);
     }
     size_t capacity = sl_trace_format(trace, NULL, 0) + 1;
     char *text = PyMem_Malloc(capacity);
+    while (text && sl_trace_format(trace, text, capacity) >= capacity) { /* it is still recording */
+        PyMem_Free(text);
+        capacity *= 2;
+        text = PyMem_Malloc(capacity);
+    }
     if (!text) {
         return PyErr_NoMemory();
     }
-    sl_trace_format(trace, text, capacity);
     PyObject *decoded = decode_text(text);
     PyMem_Free(text);
     return decoded;

@@ -16,8 +16,8 @@ static PyObject *runtime_new(PyTypeObject *type, PyObject *arguments, PyObject *
     }
     options.memory = (size_t)memory;
     options.direct_io = direct_io;
-    options.device = options.device[0] ? options.device : NULL;
-    options.spill = options.spill[0] ? options.spill : NULL;
+    options.device = text_or_null(options.device);
+    options.spill = text_or_null(options.spill);
 
     sl_runtime *runtime = NULL;
     PyThreadState *thread = PyEval_SaveThread();
@@ -88,7 +88,7 @@ static PyObject *runtime_stats(PyObject *self, PyObject *unused) {
     handle_leave(self);
     bool limited = stats.memory_limit != 0;
     /* clang-format off */
-    return Py_BuildValue("{sN sN sN sN sN sN sN sN sN sN sN sN}",
+    return Py_BuildValue("{sN sN sN sN sN sN sN sN sN sN sN sN sN sN sN sN}",
                          "memory_limit", number_if(limited, stats.memory_limit),
                          "memory_used", number(stats.memory_used),
                          "memory_peak", number(stats.memory_peak),
@@ -96,6 +96,10 @@ static PyObject *runtime_stats(PyObject *self, PyObject *unused) {
                          "weights_resident", number(stats.weights_resident),
                          "bytes_read", number(stats.bytes_read),
                          "bytes_spilled", number(stats.bytes_spilled),
+                         "swapped_out", number(stats.swapped_out),
+                         "swapped_in", number(stats.swapped_in),
+                         "dropped", number(stats.dropped),
+                         "recomputed", number(stats.recomputed),
                          "runs", number(stats.runs),
                          "runs_active", number(stats.runs_active),
                          "runs_waiting", number(stats.runs_waiting),

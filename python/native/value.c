@@ -44,6 +44,10 @@ static PyObject *dimension(const void *dims, size_t axis) {
     return PyLong_FromLongLong(((const int64_t *)dims)[axis]);
 }
 
+PyObject *shape_create(const int64_t *dims, int rank) {
+    return make_tuple(dims, (size_t)rank, dimension);
+}
+
 PyObject *elements_create(const module_state *state, sl_value *value) {
     if (sl_value_kind(value) != SL_KIND_TENSOR) {
         sl_value_release(value);
@@ -55,7 +59,7 @@ PyObject *elements_create(const module_state *state, sl_value *value) {
         return NULL;
     }
     self->value = value;
-    PyObject *shape = make_tuple(sl_value_dims(value), (size_t)sl_value_rank(value), dimension);
+    PyObject *shape = shape_create(sl_value_dims(value), sl_value_rank(value));
     return Py_BuildValue("NiN", shape, (int)sl_value_dtype(value), self);
 }
 

@@ -5,6 +5,7 @@ outputs = model.run({"x": x})
 """
 
 from sluice import _native
+from sluice._channel import Channel
 from sluice._convert import Outputs
 from sluice._errors import (
     ArgumentError,
@@ -13,9 +14,12 @@ from sluice._errors import (
     CancelledError,
     DeadlineError,
     DeviceError,
+    DTypeError,
     Error,
     FileError,
     FormatError,
+    IndexingError,
+    RangeError,
     ResourceError,
     StateError,
     UnsupportedError,
@@ -23,6 +27,7 @@ from sluice._errors import (
 from sluice._future import Future
 from sluice._model import Model, Port
 from sluice._runtime import Device, Runtime, Stats, load
+from sluice._tensor import Tensor
 
 __version__ = _native.version()
 
@@ -31,6 +36,8 @@ __all__ = [
     "BudgetError",
     "BusyError",
     "CancelledError",
+    "Channel",
+    "DTypeError",
     "DeadlineError",
     "Device",
     "DeviceError",
@@ -38,17 +45,20 @@ __all__ = [
     "FileError",
     "FormatError",
     "Future",
+    "IndexingError",
     "Model",
     "Outputs",
     "Port",
+    "RangeError",
     "ResourceError",
     "Runtime",
     "StateError",
     "Stats",
+    "Tensor",
     "UnsupportedError",
     "load",
 ]
 
 # Tracebacks then show the public names.
-for _class in (Error, *Error.__subclasses__()):
+for _class in (Error, *Error.__subclasses__(), *ArgumentError.__subclasses__(), Channel, Tensor):
     _class.__module__ = __name__

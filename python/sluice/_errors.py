@@ -1,4 +1,7 @@
-"""One exception class for each of the library's status codes."""
+"""One exception class for each of the library's status codes, and where errors are blamed."""
+
+import os
+from types import FrameType
 
 
 class Error(Exception):
@@ -10,6 +13,18 @@ class Error(Exception):
 
 class ArgumentError(Error, ValueError):
     """A wrong option, or an input with the wrong name, type or shape."""
+
+
+class IndexingError(ArgumentError, IndexError):
+    """An index or an axis that the tensor does not have."""
+
+
+class DTypeError(ArgumentError, TypeError):
+    """An operation that is not defined for this kind of tensor."""
+
+
+class RangeError(ArgumentError, OverflowError):
+    """A Python number that the tensor's type cannot hold."""
 
 
 class FileError(Error, OSError):
@@ -47,7 +62,7 @@ class BusyError(Error):
 
 
 class StateError(Error):
-    """The model or Runtime is closed, or cannot take this call now."""
+    """The model, channel or Runtime is closed, or cannot take this call now."""
 
 
 class DeviceError(Error):
@@ -80,3 +95,9 @@ def make_error(code: int, messages: list[bytes], minimum_bytes: int, trace: str 
     for message in later:
         error.add_note(f"and later: {message}")
     return error
+
+
+def users_file(frame: FrameType) -> bytes | None:
+    """Returns the file that a frame runs, unless it only passes the user's call on."""
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return None if package in ("sluice", "numpy") else os.fsencode(frame.f_code.co_filename)

@@ -1,19 +1,24 @@
 """The Runtime, and the default one that `sluice.load` uses."""
 
+import contextlib
 import os
 import sys
 import threading
 import weakref
-from typing import NamedTuple, Self, TypeAlias, TypedDict, cast
+from collections.abc import Iterator
+from typing import NamedTuple, Self, TypeAlias, TypedDict, TypeVar, cast
 
 from sluice import _native
+from sluice._channel import Channel, encode_option
 from sluice._convert import encode, whole_number
-from sluice._errors import ArgumentError
+from sluice._errors import ArgumentError, Error
 from sluice._future import drain
 from sluice._model import Model
+from sluice._tensor import Tensor
 
 _Path: TypeAlias = str | os.PathLike[str] | os.PathLike[bytes]
 _Source: TypeAlias = _Path | bytes | bytearray | memoryview
+_Item = TypeVar("_Item")
 
 _LARGEST_COUNT = 2**31 - 1  # so that a count survives the trip to C; the library has the limit
 
@@ -28,6 +33,10 @@ class Stats(TypedDict):
     weights_resident: int
     bytes_read: int
     bytes_spilled: int
+    swapped_out: int
+    swapped_in: int
+    dropped: int
+    recomputed: int
     runs: int
     runs_active: int
     runs_waiting: int
@@ -48,11 +57,11 @@ def _count(value: int | None, what: str) -> int:
     return 0 if value is None else whole_number(value, what, 1, _LARGEST_COUNT)
 
 
-def _size(memory: int | str | None) -> int:
+def _size(memory: int | str | None, what: str = "memory") -> int:
     if memory is None:
         return 0
-    size = _native.parse_size(encode(memory, "memory")) if isinstance(memory, str) else memory
-    return whole_number(size, "memory", 1, sys.maxsize)
+    size = _native.parse_size(encode(memory, what)) if isinstance(memory, str) else memory
+    return whole_number(size, what, 1, sys.maxsize)
 
 
 def _path(path: _Path, what: str) -> bytes:
@@ -63,6 +72,13 @@ def _path(path: _Path, what: str) -> bytes:
     if b"\0" in encoded:
         raise ArgumentError(f"the path {path!r} has a NUL character")
     return encoded
+
+
+def _take_all(items: weakref.WeakSet[_Item]) -> Iterator[_Item]:
+    """Empties a set that other threads may be adding to."""
+    with contextlib.suppress(KeyError):
+        while True:
+            yield items.pop()
 
 
 class Runtime:
@@ -88,7 +104,7 @@ class Runtime:
         self._native = _native.Runtime(
             _size(memory),
             _count(threads, "threads"),
-            b"" if device is None else encode(device, "device"),
+            encode_option(device, "device"),
             b"" if spill is None else _path(spill, "spill must be a path"),
             direct_io,
             _count(max_active, "max_active"),
@@ -96,6 +112,7 @@ class Runtime:
         )
         self._token = object()  # marks its futures, without keeping the Runtime alive
         self._models: weakref.WeakSet[Model] = weakref.WeakSet()
+        self._channels: weakref.WeakSet[Channel] = weakref.WeakSet()
 
     def load(self, source: _Source) -> Model:
         """Loads an ONNX model from a path, or from the contents of its file."""
@@ -109,6 +126,45 @@ class Runtime:
         if self.closed:  # by another thread, which may not have seen this model
             model.close()
         return model
+
+    def channel(
+        self,
+        async_level: int = 2,
+        *,
+        name: str | None = None,
+        device: str | None = None,
+        seed: int = 0,
+        max_commands: int | None = None,
+        max_bytes: int | str | None = None,
+        trace: bool = False,
+        swap_enabled: bool = True,
+        drop_enabled: bool = True,
+        max_recomputes: int | None = None,
+    ) -> Channel:
+        """Opens a channel, with a worker thread called `name`.
+
+        Values are put on `device`, and random operators draw from `seed`. A caller waits while
+        `max_commands` commands, or `max_bytes` of values, are queued.
+        """
+        channel = Channel(
+            self._native,
+            Tensor,
+            encode_option(name, "name"),
+            encode_option(device, "device"),
+            whole_number(seed, "seed", 0, 2**64 - 1),
+            _count(max_commands, "max_commands"),
+            _size(max_bytes, "max_bytes"),
+            trace,
+        )
+        channel.async_level = async_level
+        channel.swap_enabled = swap_enabled
+        channel.drop_enabled = drop_enabled
+        if max_recomputes is not None:
+            channel.max_recomputes = max_recomputes
+        self._channels.add(channel)
+        if self.closed:  # by another thread, which may not have seen this channel
+            channel.close()
+        return channel
 
     @property
     def memory(self) -> int | None:
@@ -130,17 +186,17 @@ class Runtime:
         return [Device(*device) for device in self._native.devices()]
 
     def close(self, *, cancel: bool = False) -> None:
-        """Closes the Runtime and its models, and waits for submitted runs and their callbacks.
+        """Closes the Runtime, its models and channels, and waits for runs and their callbacks.
 
         With `cancel`, those runs are cancelled first. In a done-callback it does not wait.
+        Channels' failures are not raised.
         """
         self._native.close()
-        while True:
-            try:
-                model = self._models.pop()
-            except KeyError:
-                break
+        for model in _take_all(self._models):
             model.close()
+        for channel in _take_all(self._channels):
+            with contextlib.suppress(Error):
+                channel.close()
         drain(self._token, cancel)
 
     @property

@@ -1,0 +1,155 @@
+"""Channels: tensor code one operation at a time."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Self
+
+from numpy.typing import DTypeLike
+
+from sluice import _native, _operators
+from sluice._convert import encode, whole_number
+from sluice._errors import ArgumentError, Error
+from sluice._issue import as_array, as_dtype, constant, encode_attribute, type_number
+from sluice._tensor import Tensor
+
+_LARGEST_COUNT = 2**31 - 1
+_MOST_OUTPUTS = 2**20  # so that a wrong count is refused before its tables are allocated
+
+
+def encode_option(text: str | None, what: str) -> bytes:
+    return b"" if text is None else encode(text, what)
+
+
+class Channel(_native.Channel):
+    """Made by `Runtime.channel`. Calls return at once while a worker computes.
+
+    Any thread may use it. It lives as long as any of its tensors does, or until it is closed.
+    """
+
+    __slots__ = ("__weakref__",)
+
+    def put(
+        self,
+        value: object,
+        *,
+        dtype: DTypeLike | None = None,
+        device: str | None = None,
+        shared: bool = True,
+    ) -> Tensor:
+        """Takes a snapshot of an array, a number or a list, with the type that NumPy gives it.
+
+        Equal values of up to 256 bytes use the same memory, unless `shared` is false.
+        """
+        array = as_array(value, None if dtype is None else as_dtype(dtype))
+        return self._put(array, type_number(array.dtype), encode_option(device, "device"), shared)
+
+    def apply(
+        self,
+        op: str,
+        /,
+        *inputs: object,
+        outputs: int | None = None,
+        domain: str = "",
+        opset: int | None = None,
+        **attributes: object,
+    ) -> Any:
+        """Issues an ONNX operator. Returns a Tensor, or a tuple for a Split or several `outputs`.
+
+        An input that is not a tensor is put, and None leaves one out. `opset` is by default the
+        newest that has the attributes given.
+        """
+        name, domain_name = encode(op, "an operator"), encode(domain, "domain")
+        given = {key: value for key, value in attributes.items() if value is not None}
+        onnx_op = op if domain in ("", "ai.onnx") else ""
+        if onnx_op == "Constant":
+            return self.put(_operators.constant_value(inputs, given))
+        if onnx_op:
+            given = {key: _operators.typed_attribute(op, key, given[key]) for key in given}
+        if opset is None:
+            version = _operators.implied_opset(onnx_op, given)
+        else:
+            version = whole_number(opset, "opset", 1, _LARGEST_COUNT)
+        count = _operators.implied_outputs(onnx_op, inputs, given) if outputs is None else outputs
+        results = self._apply(
+            name,
+            self._put_inputs(_operators.typed_inputs(onnx_op, inputs)),
+            tuple(encode_attribute(key, value) for key, value in given.items()),
+            1 if count is None else whole_number(count, "the number of outputs", 1, _MOST_OUTPUTS),
+            (),
+            domain_name,
+            version,
+            b"",
+        )
+        return results if len(results) > 1 or onnx_op == "Split" else results[0]
+
+    def _put_inputs(self, inputs: list[Any]) -> tuple[Tensor | None, ...]:
+        """With no tensor to say where the result lives, the first goes to the channel's device."""
+        if inputs and inputs[0] is not None and not any(isinstance(x, Tensor) for x in inputs):
+            inputs[0] = self.put(inputs[0])
+        return tuple(x if x is None or isinstance(x, Tensor) else constant(self, x) for x in inputs)
+
+    def sync(self) -> None:
+        """Waits for every command so far, and raises the first failure not yet seen."""
+        self._sync()
+
+    def close(self) -> None:
+        """Syncs, and whatever that raises, deletes every tensor. May be repeated."""
+        self._close()
+
+    @property
+    def closed(self) -> bool:
+        return self._is_closed()
+
+    def trace(self) -> str:
+        """Returns Chrome trace JSON of what has ended so far. It also works after `close`."""
+        text = self._trace()
+        if text is None:
+            raise ArgumentError("the channel has no trace; make it with trace=True")
+        return text
+
+    @property
+    def async_level(self) -> int:
+        """Which errors a call raises itself: none (2), the caller's (1) or all (0)."""
+        return self._get_settings()[0]
+
+    @async_level.setter
+    def async_level(self, level: int) -> None:
+        self._change_setting(0, whole_number(level, "async_level", 0, 2))
+
+    @property
+    def swap_enabled(self) -> bool:
+        """Whether tensors may be swapped out, by `swap_out` or to make room."""
+        return self._get_settings()[1]
+
+    @swap_enabled.setter
+    def swap_enabled(self, enabled: bool) -> None:
+        self._change_setting(1, bool(enabled))
+
+    @property
+    def drop_enabled(self) -> bool:
+        """Whether tensors may be dropped, by `drop` or to make room."""
+        return self._get_settings()[2]
+
+    @drop_enabled.setter
+    def drop_enabled(self, enabled: bool) -> None:
+        self._change_setting(2, bool(enabled))
+
+    @property
+    def max_recomputes(self) -> int:
+        """How often one tensor is recomputed, before it is swapped instead."""
+        return self._get_settings()[3]
+
+    @max_recomputes.setter
+    def max_recomputes(self, count: int) -> None:
+        self._change_setting(3, whole_number(count, "max_recomputes", 0, _LARGEST_COUNT))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        if kind is None:
+            self.close()
+        else:  # a deferred failure must not hide the exception that is on its way out
+            with contextlib.suppress(Error):
+                self.close()

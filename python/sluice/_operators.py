@@ -1,0 +1,117 @@
+"""What `Channel.apply` knows about ONNX's operators, so that it can take Python's values."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sluice._convert import Array, DType
+from sluice._errors import ArgumentError
+from sluice._issue import FLOAT32, INT64, as_array, as_dtype, is_untyped
+
+# The inputs that share one type, which Python's numbers and lists then take too.
+_SAME_TYPE: dict[str, slice] = {
+    **dict.fromkeys(
+        "Add Sub Mul Div Mod Min Max Sum Mean PRelu Clip Range Concat MatMul Gemm Conv "
+        "ConvTranspose Equal Less LessOrEqual Greater GreaterOrEqual".split(),
+        slice(None),
+    ),
+    "Where": slice(1, None),
+    "Pad": slice(0, 3, 2),
+}
+
+# ONNX gives each of these names one kind, whatever the operator.
+_FLOAT_ATTRIBUTES = frozenset(
+    "alpha beta bias cubic_coeff_a epsilon extrapolation_value gamma high low max mean min "
+    "momentum ratio scale scales seed softcap".split()
+)
+_TYPE_ATTRIBUTES = frozenset({"to", "dtype", "stash_type", "softmax_precision"})
+
+# Attributes that later became inputs, and the last opset that has them.
+_FORMER_ATTRIBUTES: dict[str, tuple[set[str], int]] = {
+    **dict.fromkeys(
+        ("ReduceMean", "ReduceProd", "ReduceMin", "ReduceMax", "ReduceL2"), ({"axes"}, 17)
+    ),
+    **dict.fromkeys(("ReduceSum", "Squeeze", "Unsqueeze"), ({"axes"}, 12)),
+    "Split": ({"split"}, 12),
+    "Dropout": ({"ratio"}, 11),
+    "Clip": ({"min", "max"}, 10),
+    "Pad": ({"pads"}, 10),
+    "Slice": ({"starts", "ends"}, 9),
+    "Upsample": ({"scales"}, 8),
+}
+
+_CONSTANT_TYPES: dict[str, DType | None] = {
+    "value": None,
+    "value_int": INT64,
+    "value_ints": INT64,
+    "value_float": FLOAT32,
+    "value_floats": FLOAT32,
+}
+
+
+def _usual_type(value: object) -> DType:
+    """Operators are written for float32, where NumPy would choose float64."""
+    array = as_array(value)
+    return INT64 if array.size == 0 else FLOAT32 if array.dtype.kind == "f" else array.dtype
+
+
+def typed_inputs(op: str, inputs: Sequence[Any]) -> list[Any]:
+    """Turns Python's numbers and lists into arrays of the type that the operator expects."""
+    typed = list(inputs)
+    peers = [i for i in range(len(inputs))[_SAME_TYPE.get(op, slice(0))] if inputs[i] is not None]
+    for i, value in enumerate(inputs):
+        if is_untyped(value):
+            typed[i] = as_array(
+                value, _shared_type([inputs[k] for k in peers if i in peers], value)
+            )
+    return typed
+
+
+def _shared_type(peers: list[Any], value: object) -> DType:
+    for peer in peers:
+        if isinstance(dtype := getattr(peer, "dtype", None), np.dtype):
+            return dtype.newbyteorder("=")
+    usual = [_usual_type(each) for each in (value, *peers)]
+    return FLOAT32 if FLOAT32 in usual else usual[0]
+
+
+def typed_attribute(op: str, name: str, value: Any) -> Any:
+    """Gives a value the kind that the attribute has in ONNX, where Python's is close to it."""
+    is_number = isinstance(value, numbers.Real)
+    if name == "value" and op == "ConstantOfShape":
+        return as_array(value, _usual_type(value) if is_untyped(value) else None).reshape(-1)
+    if isinstance(value, np.ndarray):
+        return typed_attribute(op, name, value.tolist())
+    if name in _FLOAT_ATTRIBUTES or name == "value":
+        is_list = isinstance(value, list | tuple)
+        return as_array(value, FLOAT32).tolist() if is_number or is_list else value
+    if name in _TYPE_ATTRIBUTES and isinstance(value, str):
+        return as_dtype(value)
+    return [value] if name == "axes" and is_number else value
+
+
+def implied_opset(op: str, attributes: dict[str, Any]) -> int:
+    """Returns the last opset that has these attributes, or 0 for the newest."""
+    names, opset = _FORMER_ATTRIBUTES.get(op, (set(), 0))
+    return 0 if names.isdisjoint(attributes) else opset
+
+
+def implied_outputs(op: str, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
+    """Returns how many parts a Split makes, or None for a single output."""
+    if op != "Split":
+        return None
+    sizes = attributes.get("split", inputs[1] if len(inputs) > 1 else None)
+    if sizes is None and "num_outputs" not in attributes:
+        raise ArgumentError("Split needs its sizes, `num_outputs` or `outputs`")
+    return attributes["num_outputs"] if sizes is None else np.size(sizes)
+
+
+def constant_value(inputs: Sequence[Any], attributes: dict[str, Any]) -> Array:
+    if inputs or len(attributes) != 1 or not attributes.keys() <= _CONSTANT_TYPES.keys():
+        raise ArgumentError(f"Constant takes no inputs, and one of {', '.join(_CONSTANT_TYPES)}")
+    ((name, value),) = attributes.items()
+    return as_array(value, _CONSTANT_TYPES[name])

@@ -1,0 +1,176 @@
+"""A tensor on a channel, with the methods of a NumPy array."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from sluice import _arithmetic, _native
+from sluice._convert import Array, DType, encode, find_dtype, from_elements
+from sluice._errors import ArgumentError, DTypeError, Error, UnsupportedError
+from sluice._issue import as_dtype, cast, issue
+
+# In the order of sl_residence.
+Residence: TypeAlias = Literal["pending", "resident", "host", "disk", "dropped", "failed"]
+_RESIDENCES: tuple[Residence, ...] = get_args(Residence)
+
+_Binary: TypeAlias = Callable[["Tensor", Any], "Tensor"]
+
+
+def _binary(name: str, *, reflected: bool = False, in_place: bool = False) -> _Binary:
+    def method(self: Tensor, other: Any) -> Any:
+        left, right = (other, self) if reflected else (self, other)
+        return _arithmetic.operate(self, name, left, right, in_place)
+
+    return method
+
+
+def _all_forms(name: str) -> tuple[_Binary, _Binary, _Binary]:
+    return _binary(name), _binary(name, reflected=True), _binary(name, in_place=True)
+
+
+class Tensor(_native.Tensor):
+    """Made by a `Channel`. A tensor is a value: updating it in place changes no other tensor."""
+
+    __slots__ = ("__weakref__",)
+
+    @property
+    def dtype(self) -> DType:
+        dtype = find_dtype(self._dtype)
+        if dtype is None:
+            raise UnsupportedError(f"NumPy has no type for {_native.dtype_name(self._dtype)}")
+        return dtype
+
+    @property
+    def device(self) -> str:
+        return self._describe()[0]
+
+    @property
+    def residence(self) -> Residence:
+        """Where its value is at this moment."""
+        return _RESIDENCES[self._describe()[1]]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def numpy(self) -> Array:
+        """Returns a copy of its value. Waits for nothing that was issued after it."""
+        return from_elements(*self._get())
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def item(self) -> Any:
+        """Returns its only element as a Python number."""
+        if self.size != 1:
+            raise ArgumentError(f"a tensor of shape {self.shape} is not a single number")
+        return self.numpy().item()
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        converted = cast(self, as_dtype(dtype))
+        return self.copy() if converted is self else converted
+
+    def copy(self) -> Tensor:
+        """Returns a tensor of the same value. The two share memory until one is updated."""
+        return issue("Identity", self)
+
+    def to(self, device: str) -> Tensor:
+        """Returns a tensor of the same value on `device`."""
+        place = encode(device, "device")
+        return self.channel._apply(b"Identity", (self,), (), 1, (), b"", 0, place)[0]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ArgumentError("this would copy the tensor; numpy.from_dlpack does not")
+        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """Keeps `array + tensor` on the channel. Any other function is given the values."""
+        name = "divide" if ufunc is np.true_divide else ufunc.__name__
+        if method == "__call__" and not options and name in _arithmetic.NAMES:
+            return self._operate(name, inputs[0], inputs[1], False)
+        written = inputs[:1] if method == "at" else options.get("out", ())
+        if any(isinstance(x, Tensor) for x in written):
+            return NotImplemented
+        arrays = [x.numpy() if isinstance(x, Tensor) else x for x in inputs]
+        options = {key: x.numpy() if isinstance(x, Tensor) else x for key, x in options.items()}
+        return getattr(ufunc, method)(*arrays, **options)
+
+    def __repr__(self) -> str:
+        try:
+            text = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
+            device = "" if self.device == "cpu" else f", device={self.device!r}"
+        except Error as error:
+            return f"<Tensor with no value: {error}>"
+        shape = f", shape={self.shape}" if self.size == 0 or "..." in text else ""
+        return f"Tensor({text}{shape}, dtype={self.dtype}{device})"
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if specification else repr(self)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise DTypeError("a tensor with no axes has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __contains__(self, value: object) -> bool:
+        return value in self.numpy()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.shape:
+            raise DTypeError("only an integer tensor with no axes can stand for an integer")
+        return operator.index(self.item())
+
+    def __copy__(self) -> Tensor:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.copy()
+
+    # +, -, *, / and @ are the base class's, which calls this for what it cannot do itself.
+    _operate = _arithmetic.operate
+
+    __imatmul__ = _binary("matmul", in_place=True)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _all_forms("floor_divide")
+    __mod__, __rmod__, __imod__ = _all_forms("remainder")
+    __pow__, __rpow__, __ipow__ = _all_forms("power")
+    __and__, __rand__, __iand__ = _all_forms("bitwise_and")
+    __or__, __ror__, __ior__ = _all_forms("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _all_forms("bitwise_xor")
+    __eq__ = _binary("equal")  # type: ignore[assignment]
+    __ne__ = _binary("not_equal")  # type: ignore[assignment]
+    __lt__ = _binary("less")
+    __le__ = _binary("less_equal")
+    __gt__ = _binary("greater")
+    __ge__ = _binary("greater_equal")
+    __hash__ = object.__hash__
+    __neg__ = _arithmetic.negative
+    __pos__ = copy
+    __abs__ = _arithmetic.absolute
+    __invert__ = _arithmetic.invert
