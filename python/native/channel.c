@@ -225,6 +225,7 @@ static PyObject *channel_put(PyObject *object, PyObject *arguments) {
 
 static PyMethodDef methods[] = {
     {"_put", channel_put, METH_VARARGS, NULL},
+    {"_wrap", channel_wrap, METH_O, NULL},
     {"_apply", channel_apply, METH_VARARGS, NULL},
     {"_sync", channel_sync, METH_NOARGS, NULL},
     {"_close", channel_close, METH_NOARGS, NULL},

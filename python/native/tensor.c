@@ -197,6 +197,7 @@ static PyMethodDef methods[] = {
      "Frees its memory; a use recomputes it. Returns False if it cannot be dropped."},
     {"delete", tensor_delete, METH_NOARGS, "Deletes it now. Any later use is an error."},
     {"_describe", tensor_describe, METH_NOARGS, NULL},
+    {"_lend", tensor_lend, METH_VARARGS, NULL},
     {"_get", tensor_get, METH_NOARGS, NULL},
     {0},
 };

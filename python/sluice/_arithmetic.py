@@ -224,9 +224,9 @@ def _result_type(name: str, a: Any, b: Any) -> DType:
     dtype = _promote(a, b)
     if name == "divide" and not is_float(dtype):
         return FLOAT64
-    if name == "power" and not is_float(dtype) and not isinstance(b, _native.Tensor):
-        if np.any(b < 0):
-            raise ArgumentError("integers cannot be raised to negative powers")
+    is_known = not isinstance(b, _native.Tensor)
+    if name == "power" and dtype.kind == "i" and is_known and np.any(b < 0):
+        raise ArgumentError("integers cannot be raised to negative powers")
     return _INT8 if dtype == BOOL and name in ("floor_divide", "remainder", "power") else dtype
 
 

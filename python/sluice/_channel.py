@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from sluice import _native, _operators
 from sluice._convert import encode, whole_number
-from sluice._errors import ArgumentError, Error
+from sluice._errors import ArgumentError, Error, ExchangeError
 from sluice._issue import as_array, as_dtype, constant, encode_attribute, type_number
 from sluice._tensor import Tensor
 
@@ -19,6 +19,13 @@ _MOST_OUTPUTS = 2**20  # so that a wrong count is refused before its tables are 
 
 def encode_option(text: str | None, what: str) -> bytes:
     return b"" if text is None else encode(text, what)
+
+
+def _capsule(source: Any) -> object:
+    try:
+        return source.__dlpack__(max_version=(1, 0))
+    except TypeError:  # it is older than the versioned capsules
+        return source.__dlpack__()
 
 
 class Channel(_native.Channel):
@@ -43,6 +50,17 @@ class Channel(_native.Channel):
         """
         array = as_array(value, None if dtype is None else as_dtype(dtype))
         return self._put(array, type_number(array.dtype), encode_option(device, "device"), shared)
+
+    def from_dlpack(self, source: Any) -> Tensor:
+        """Wraps an array's memory with no copy. `source` has `__dlpack__`, or is a capsule.
+
+        The channel never writes to it, and it must not change while the tensor or its results are
+        in use.
+        """
+        try:
+            return self._wrap(_capsule(source) if hasattr(source, "__dlpack__") else source)
+        except (ArgumentError, BufferError, RuntimeError) as error:
+            raise ExchangeError(f"cannot share this {type(source).__name__}: {error}") from None
 
     def apply(
         self,

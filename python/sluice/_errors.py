@@ -27,6 +27,10 @@ class RangeError(ArgumentError, OverflowError):
     """A Python number that the tensor's type cannot hold."""
 
 
+class ExchangeError(ArgumentError, BufferError):
+    """Memory cannot be shared over DLPack in the way that was asked."""
+
+
 class FileError(Error, OSError):
     """A file could not be opened, read or written, or it changed."""
 

@@ -123,10 +123,6 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype == dtype else issue("Cast", x, to=type_number(dtype))
 
 
-def reshape(x: Tensor, shape: Any) -> Tensor:
-    return issue("Reshape", x, np.array(shape, INT64), allowzero=1)
-
-
 def first_failed(*values: object) -> Tensor | None:
     """For an operation that needs shapes, and would otherwise raise a failure instead of passing it
     on to its result."""

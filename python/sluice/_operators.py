@@ -12,23 +12,23 @@ from sluice._convert import Array, DType
 from sluice._errors import ArgumentError
 from sluice._issue import FLOAT32, INT64, as_array, as_dtype, is_untyped
 
+_ALL = slice(None)
+
 # The inputs that share one type, which Python's numbers and lists then take too.
 _SAME_TYPE: dict[str, slice] = {
-    **dict.fromkeys(
-        "Add Sub Mul Div Mod Min Max Sum Mean PRelu Clip Range Concat MatMul Gemm Conv "
-        "ConvTranspose Equal Less LessOrEqual Greater GreaterOrEqual".split(),
-        slice(None),
-    ),
+    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Mod", "Min", "Max", "Sum", "Mean"), _ALL),
+    **dict.fromkeys(("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"), _ALL),
+    **dict.fromkeys(("PRelu", "Clip", "Range", "Concat", "MatMul", "Gemm"), _ALL),
     "Where": slice(1, None),
     "Pad": slice(0, 3, 2),
 }
 
 # ONNX gives each of these names one kind, whatever the operator.
-_FLOAT_ATTRIBUTES = frozenset(
-    "alpha beta bias cubic_coeff_a epsilon extrapolation_value gamma high low max mean min "
-    "momentum ratio scale scales seed softcap".split()
-)
-_TYPE_ATTRIBUTES = frozenset({"to", "dtype", "stash_type", "softmax_precision"})
+_FLOAT_ATTRIBUTES = {
+    *("alpha", "beta", "gamma", "bias", "epsilon", "momentum", "ratio", "softcap", "min", "max"),
+    *("cubic_coeff_a", "extrapolation_value", "scale", "scales", "mean", "low", "high", "seed"),
+}
+_TYPE_ATTRIBUTES = {"to", "dtype", "stash_type", "softmax_precision"}
 
 # Attributes that later became inputs, and the last opset that has them.
 _FORMER_ATTRIBUTES: dict[str, tuple[set[str], int]] = {

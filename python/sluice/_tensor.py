@@ -10,14 +10,16 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import DTypeLike
 
-from sluice import _arithmetic, _native
+from sluice import _arithmetic, _indexing, _native, _reductions, _shapes
 from sluice._convert import Array, DType, encode, find_dtype, from_elements
-from sluice._errors import ArgumentError, DTypeError, Error, UnsupportedError
+from sluice._errors import ArgumentError, DTypeError, Error, ExchangeError, UnsupportedError
 from sluice._issue import as_dtype, cast, issue
 
 # In the order of sl_residence.
 Residence: TypeAlias = Literal["pending", "resident", "host", "disk", "dropped", "failed"]
 _RESIDENCES: tuple[Residence, ...] = get_args(Residence)
+
+_DLPACK_CPU = (1, 0)
 
 _Binary: TypeAlias = Callable[["Tensor", Any], "Tensor"]
 
@@ -67,6 +69,10 @@ class Tensor(_native.Tensor):
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
     def numpy(self) -> Array:
         """Returns a copy of its value. Waits for nothing that was issued after it."""
         return from_elements(*self._get())
@@ -109,6 +115,32 @@ class Tensor(_native.Tensor):
         arrays = [x.numpy() if isinstance(x, Tensor) else x for x in inputs]
         options = {key: x.numpy() if isinstance(x, Tensor) else x for key, x in options.items()}
         return getattr(ufunc, method)(*arrays, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        """A tensor on another device is lent as a copy on the CPU."""
+        return _DLPACK_CPU
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """Lends its memory for reading. It stays in place until the consumer lets go."""
+        if stream not in (None, -1) or dl_device not in (None, _DLPACK_CPU):
+            raise ExchangeError("a tensor can be lent only on the CPU, and with no stream")
+        if copy is False and self.device != "cpu":
+            raise ExchangeError(f"a tensor on {self.device} cannot be lent without a copy")
+        versioned = max_version is not None and max_version[0] >= 1
+        on_cpu = self.to("cpu")
+        if not copy:
+            capsule, goes_backwards = on_cpu._lend(versioned, False)
+            if copy is False or not goes_backwards:  # PyTorch cannot take negative strides
+                return capsule
+        fresh = issue("Where", self.channel.put(True, device="cpu"), on_cpu, on_cpu)
+        return fresh._lend(versioned, True)[0]
 
     def __repr__(self) -> str:
         try:
@@ -174,3 +206,25 @@ class Tensor(_native.Tensor):
     __pos__ = copy
     __abs__ = _arithmetic.absolute
     __invert__ = _arithmetic.invert
+
+    __getitem__ = _indexing.get_item
+    __setitem__ = _indexing.set_item
+
+    reshape = _shapes.reshape
+    ravel = flatten = _shapes.ravel
+    transpose = _shapes.transpose
+    swapaxes = _shapes.swapaxes
+    squeeze = _shapes.squeeze
+
+    sum = _reductions.total
+    prod = _reductions.product
+    mean = _reductions.mean
+    min = _reductions.least
+    max = _reductions.greatest
+    argmin = _reductions.argmin
+    argmax = _reductions.argmax
+    any = _reductions.any_true
+    all = _reductions.all_true
+    var = _reductions.variance
+    std = _reductions.deviation
+    cumsum = _reductions.running_total
