@@ -8,9 +8,9 @@
 #include "minimum.h"
 #include "system.h"
 
-/* What the process has resident that the Runtime does not count: its code, libc, the main stack
+/* What the process has resident that the Runtime does not count: its own code, libc, the main stack
  * and the command's small tables. docs/cli.md has the measurement behind it. */
-#define PROCESS_ALLOWANCE ((size_t)3 << 20)
+#define PROCESS_ALLOWANCE ((size_t)2432 << 10)
 
 #define VAST_LIMIT (SIZE_MAX / 2)
 

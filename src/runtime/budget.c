@@ -17,6 +17,9 @@ enum {
     STACK_SHARE = 16
 };
 
+/* The pages of our own code and the C library's that running a model brings in: 0.55 MiB. */
+#define CODE_CHARGE (640 * SL_KIB)
+
 /* Base-sized models load and plan in under half of this. */
 #define OVERDRAFT_CEILING (16 * SL_MIB)
 
@@ -103,8 +106,8 @@ static sl_status fit_workers(sl_runtime *runtime, size_t limit) {
 
 sl_status sl_budget_open(sl_runtime *runtime, size_t reserved) {
     size_t limit = sl_ledger_balance(&runtime->heap.ledger).limit;
-    size_t own =
-        sl_size_min(reserved, SIZE_MAX / 4) + sizeof *runtime + SERVICE_THREADS * SL_STACK_CHARGE;
+    size_t own = sl_size_min(reserved, SIZE_MAX / 4) + CODE_CHARGE + sizeof *runtime +
+                 SERVICE_THREADS * SL_STACK_CHARGE;
     size_t least = sl_budget_limit_for(runtime, own);
     if (limit < least) {
         return sl_fail_budget(least, "the Runtime needs at least %s; the memory limit is %s",

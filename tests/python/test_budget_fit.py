@@ -53,7 +53,7 @@ def test_bands_do_not_read_heavy_weights_again_and_again(tmp_path):
     feeds = {"x0": graphs.sample((1024, 512))}
     path = tmp_path / "model.onnx"
     path.write_bytes(graphs.make_model(nodes, feeds, ["y"], weights, opset=17))
-    assert run_within("3M", path, feeds, spill=tmp_path)["bytes_read"] <= 9 * path.stat().st_size
+    assert run_within("3712K", path, feeds, spill=tmp_path)["bytes_read"] <= 9 * path.stat().st_size
 
 
 @pytest.mark.parametrize("seed", range(1000, 1008))

@@ -139,7 +139,7 @@ def test_runs_do_not_fail_while_others_are_loaded_traced_and_closed(paths):
                 check(model, number, 1, 512, lambda m, feeds: m.run(feeds, trace=True))
                 model.warm({"h0": ONES[None, :1]})
 
-    with sluice.Runtime(memory=2 * MIB, threads=2) as runtime, ThreadPoolExecutor(4) as pool:
+    with sluice.Runtime(memory="2688K", threads=2) as runtime, ThreadPoolExecutor(4) as pool:
         list(pool.map(churn, range(1, 5)))
 
 
