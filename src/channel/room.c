@@ -72,10 +72,14 @@ sl_status sl_room_wrap(sl_channel *channel, void *address, sl_room *room) {
     return SL_OK;
 }
 
+/* A device's ledger learns at once, or whoever finds nothing more to evict would be refused. The
+ * user's deleter may be called on the spot, so that has to wait until the lock is let go. */
 void sl_room_give(sl_channel *channel, size_t bytes, sl_room *room) {
-    if (room->parcel) {
+    if (sl_room_is_foreign(room)) {
         room->parcel->next = channel->departed;
         channel->departed = room->parcel;
+    } else if (room->parcel) {
+        sl_held_release(&room->parcel->held);
     } else if (room->address) {
         sl_store_give(&channel->elements, room->address, bytes);
     }

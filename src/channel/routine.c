@@ -5,6 +5,7 @@
 
 #include "channel/channel.h"
 #include "ops/call.h"
+#include "ops/geometry.h"
 #include "ops/pack.h"
 #include "ops/support.h"
 #include "plan/plan.h"
@@ -103,10 +104,23 @@ static sl_status add_pack(maker *self, size_t input) {
     return add_helper(self, input, (sl_call){.op = &sl_op_pack, .params = packing}, &packed);
 }
 
+/* A band of a channels-last output draws on every plane of a row-major image. So a large one is
+ * made channels-last too, which lets the step be sliced and changes no bit. */
+static sl_layout layout_for(const maker *self, size_t input) {
+    const sl_call *call = &self->routine->call;
+    if (!call->inputs[input]) {
+        return SL_LAYOUT_UNREAD;
+    }
+    sl_layout layout = sl_call_layout(call, input);
+    bool is_large_image = input == 0 && call->op->arrange == sl_arrange_channels_last &&
+                          sl_tensor_bytes(call->inputs[0]) > self->channel->host.heap->aim / 2;
+    return layout == SL_LAYOUT_ANY && is_large_image ? SL_LAYOUT_CHANNELS_LAST : layout;
+}
+
 static sl_status lower_compute(maker *self) {
     sl_call *call = &self->routine->call;
     for (size_t i = 0; i < call->input_count; i++) {
-        sl_layout layout = call->inputs[i] ? sl_call_layout(call, i) : SL_LAYOUT_UNREAD;
+        sl_layout layout = layout_for(self, i);
         self->routine->inputs[i].is_read = layout != SL_LAYOUT_UNREAD;
         if (layout == SL_LAYOUT_PANELS) {
             SL_TRY(add_pack(self, i));

@@ -1,11 +1,12 @@
 /* A step that is too large to run whole goes through its output in bands of rows. Each band is
  * written to the spill file, and each large input is read from there into a window that holds just
  * what the band needs. The bits are the same, since operators compute any region alike. */
-#include "base/size.h"
 #include "channel/channel.h"
 #include "channel/levels.h"
 #include "channel/step.h"
 #include "ops/call.h"
+#include "ops/support.h"
+#include "ops/transfer.h"
 #include "plan/sweep.h"
 
 /* Narrower bands would be mostly system calls. */
@@ -26,10 +27,18 @@ typedef struct slicer {
     window *windows;  /* for each input, and then for output 0 */
     size_t need;      /* of the whole step */
     sl_slot slot;     /* for output 0, if that has a window */
+
+    /* In place of a copy's own. Its input then needs no memory at all. */
+    sl_routine reading;
+    sl_transfer transfer;
 } slicer;
 
 static const sl_routine *routine_of(const slicer *self) {
     return self->step->computation.routine;
+}
+
+static bool reads_file(const slicer *self) {
+    return routine_of(self) == &self->reading;
 }
 
 /* The bytes of an input's cell that a band reads. */
@@ -45,7 +54,7 @@ static sl_interval interval_of(const slicer *self, size_t input, const sl_region
 /* Footprints say nothing of panels, and the user's memory costs nothing. */
 static bool can_slide(const slicer *self, size_t input) {
     const sl_cell *cell = self->step->recipe->inputs[input].cell;
-    return cell && !cell->is_constant && !sl_room_is_foreign(&cell->host) &&
+    return cell && !cell->is_constant && !sl_room_is_foreign(&cell->host) && !reads_file(self) &&
            sl_call_layout(self->member.call, input) != SL_LAYOUT_PANELS;
 }
 
@@ -86,7 +95,7 @@ static void measure(slicer *self, int64_t rounds) {
     (void)for_each_band(self, widen_windows); /* it cannot fail */
 
     self->need = sl_heap_cost(sl_scratch_bytes(routine, self->step->computation.seats));
-    for (size_t i = 0; i < call->input_count; i++) {
+    for (size_t i = 0; !reads_file(self) && i < call->input_count; i++) {
         const sl_cell *cell = self->step->recipe->inputs[i].cell;
         size_t whole = cell && !sl_room_is_foreign(&cell->host) ? cell->bytes : 0;
         window *each = &self->windows[i];
@@ -114,7 +123,9 @@ static sl_status take_memory(slicer *self) {
     sl_channel *channel = step->channel;
     size_t input_count = self->member.call->input_count;
     for (size_t i = 0; i < input_count; i++) {
-        SL_TRY(self->windows[i].bytes ? file_input(channel, step->recipe->inputs[i].cell) : SL_OK);
+        if (self->windows[i].bytes || reads_file(self)) {
+            SL_TRY(file_input(channel, step->recipe->inputs[i].cell));
+        }
     }
     for (size_t i = 0; i <= input_count; i++) {
         window *each = &self->windows[i];
@@ -122,6 +133,9 @@ static sl_status take_memory(slicer *self) {
         if (each->bytes) {
             SL_TRY(sl_channel_allocate(channel, &channel->host.heap->working, each->bytes,
                                        (void *)&each->memory));
+        } else if (edge && reads_file(self)) {
+            self->transfer.offset = edge->cell->slot.offset + (uint64_t)edge->offset;
+            step->computation.addresses[i] = &channel->slots.file;
         } else if (edge && edge->cell) {
             SL_TRY(sl_cell_pin(channel, edge->cell, 0));
             each->is_pinned = true;
@@ -225,24 +239,12 @@ static sl_status run_bands(slicer *self) {
     return status;
 }
 
-/* Takes over the last refusal, which counts what else could not be evicted. */
-static sl_status refuse(const sl_host *host, size_t least, sl_status refusal) {
-    size_t minimum = host->calls->limit_for(host->runtime, least);
-    if (minimum <= host->heap->aim) {
-        return refusal;
-    }
-    sl_status_release(refusal);
-    return sl_fail_budget(minimum, "needs at least %s, even in slices; the memory limit is %s",
-                          sl_size_text(minimum).text, sl_size_text(host->heap->aim).text);
-}
-
 /* Ever narrower bands; and at last, scratch for one thread. */
 static sl_status try_each_width(slicer *self, sl_status status) {
-    const sl_host *host = &self->step->channel->host;
     size_t least = SIZE_MAX;
     for (int64_t rounds = 2; sl_status_code(status) == SL_CODE_BUDGET; rounds *= 2) {
         if (rounds > MOST_ROUNDS && self->step->computation.seats == 1) {
-            return refuse(host, least, status);
+            return sl_step_refuse(self->step, least, ", even in slices", status);
         }
         if (rounds > MOST_ROUNDS) {
             self->step->computation.seats = 1;
@@ -250,7 +252,7 @@ static sl_status try_each_width(slicer *self, sl_status status) {
         }
         measure(self, rounds);
         least = sl_size_min(least, self->need);
-        if (host->calls->limit_for(host->runtime, self->need) <= host->heap->aim) {
+        if (sl_step_could_fit(self->step, self->need)) {
             sl_status_release(status);
             status = take_memory(self);
             status = status ? status : run_bands(self);
@@ -260,14 +262,35 @@ static sl_status try_each_width(slicer *self, sl_status status) {
     return status;
 }
 
+/* A band of a copy may gather from all over its input, as a transposition does. So it reads the
+ * file itself, unless it is spreading out an input that is smaller than its output. */
+static sl_status read_in_place_of_copying(slicer *self) {
+    const sl_routine *copy = routine_of(self);
+    if (copy->call.op != &sl_op_copy || !can_slide(self, 0) ||
+        self->step->recipe->inputs[0].cell->bytes < copy->outputs[0].bytes) {
+        return SL_OK;
+    }
+    sl_routine *reading = &self->reading;
+    *reading =
+        (sl_routine){.kind = SL_ROUTINE_COMPUTE, .call = copy->call, .outputs = copy->outputs};
+    reading->call.op = &sl_op_read;
+    reading->call.params = &self->transfer;
+    self->step->computation.routine = reading;
+    return sl_call_prepare(&reading->call, self->step->computation.seats, &reading->work);
+}
+
 sl_status sl_step_run_in_slices(sl_step_state *step, sl_status refusal) {
-    slicer self = {.step = step};
-    size_t bytes = (routine_of(&self)->call.input_count + 1) * sizeof *self.windows;
-    sl_status status = step->channel->settings.swap_enabled
-                           ? sl_allocate(sl_system_allocator(), bytes, (void *)&self.windows)
-                           : SL_OK;
-    sl_status_release(status);
-    status = self.windows ? try_each_width(&self, refusal) : refusal;
+    const sl_routine *routine = step->computation.routine;
+    slicer self = {.step = step, .member.call = &routine->call};
+    size_t bytes = (routine->call.input_count + 1) * sizeof *self.windows;
+    sl_status status = sl_allocate(sl_system_allocator(), bytes, (void *)&self.windows);
+    status = status ? status : read_in_place_of_copying(&self);
+    if (status) {
+        sl_status_release(refusal);
+    } else {
+        status = try_each_width(&self, refusal);
+    }
+    step->computation.routine = routine;
     sl_release(sl_system_allocator(), self.windows, bytes);
     return status;
 }

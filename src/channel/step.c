@@ -11,6 +11,10 @@ enum {
     STACK_BYTES = 768
 };
 
+/* Added to a minimum, so that the same program does run in it: constants, and records of a queue
+ * that is longer that time. */
+#define MINIMUM_MARGIN (256 * SL_KIB)
+
 static uint32_t level_of(const sl_routine *routine) {
     return routine->kind == SL_ROUTINE_LAUNCH ? routine->device : 0;
 }
@@ -98,14 +102,15 @@ void sl_step_publish(sl_step_state *step) {
     }
 }
 
-/* A queued drop will need the inputs again, and so may a later one if the input is kept. */
+/* A queued drop will need the inputs again, and so may a later one if the input is kept. So would
+ * a second output, if it were missed just after the run. */
 static bool can_take_over(const sl_cell_recipe *recipe, size_t input) {
     const sl_routine *routine = recipe->routine;
     const sl_edge *edge = &recipe->inputs[input];
     const sl_cell *cell = edge->cell;
     return cell && cell->holds == 1 && recipe->promises == 0 && edge->offset == 0 &&
            routine->kind == SL_ROUTINE_COMPUTE && (routine->call.op->traits & SL_OP_IN_PLACE) &&
-           cell->bytes == routine->outputs[0].bytes &&
+           routine->call.output_count == 1 && cell->bytes == routine->outputs[0].bytes &&
            cell->dtype == routine->call.outputs[0]->dtype && !cell->host.parcel &&
            !sl_cell_is_worth_keeping(cell) &&
            sl_tensor_same_layout(routine->call.inputs[input], routine->call.outputs[0]);
@@ -204,23 +209,37 @@ static size_t bytes_for_whole(const sl_step_state *step) {
     return bytes;
 }
 
+bool sl_step_could_fit(const sl_step_state *step, size_t bytes) {
+    const sl_host *host = &step->channel->host;
+    return !host->heap->limited || host->calls->limit_for(host->runtime, bytes) <= host->heap->aim;
+}
+
+sl_status sl_step_refuse(const sl_step_state *step, size_t bytes, const char *how,
+                         sl_status refusal) {
+    const sl_host *host = &step->channel->host;
+    if (refusal && sl_step_could_fit(step, bytes)) {
+        return refusal;
+    }
+    sl_status_release(refusal);
+    size_t minimum = host->calls->limit_for(host->runtime, bytes + MINIMUM_MARGIN);
+    return sl_fail_budget(minimum, "needs at least %s%s; the memory limit is %s",
+                          sl_size_text(minimum).text, how, sl_size_text(host->heap->aim).text);
+}
+
 static sl_status run_in_turn(void *context, bool last) {
     sl_step_state *step = context;
-    const sl_host *host = &step->channel->host;
     const sl_routine *routine = step->computation.routine;
-    bool can_slice = routine->kind == SL_ROUTINE_COMPUTE && routine->tile_count > 0;
-    sl_status status = SL_OK;
-    if (host->heap->limited && can_slice) { /* spares evicting everything in vain */
-        size_t least = host->calls->limit_for(host->runtime, bytes_for_whole(step));
-        if (least > host->heap->aim) {
-            status = sl_fail_budget(least, "needs at least %s; the memory limit is %s",
-                                    sl_size_text(least).text, sl_size_text(host->heap->aim).text);
-        }
+    bool can_slice = routine->kind == SL_ROUTINE_COMPUTE && routine->tile_count > 0 &&
+                     step->channel->settings.swap_enabled;
+    size_t bytes = bytes_for_whole(step);
+    sl_status status = can_slice && !sl_step_could_fit(step, bytes) /* evicting would be in vain */
+                           ? sl_step_refuse(step, bytes, "", SL_OK)
+                           : run_whole(step);
+    if (!last || sl_status_code(status) != SL_CODE_BUDGET || level_of(routine) != 0) {
+        return status;
     }
-    status = status ? status : run_whole(step);
-    return last && can_slice && sl_status_code(status) == SL_CODE_BUDGET
-               ? sl_step_run_in_slices(step, status)
-               : status;
+    return can_slice ? sl_step_run_in_slices(step, status)
+                     : sl_step_refuse(step, bytes, "", status);
 }
 
 bool sl_step_is_brief(const sl_channel *channel, const sl_cell_recipe *recipe) {

@@ -39,6 +39,14 @@ void sl_step_compute(sl_step_state *step);
 /* Moves the outputs into their rooms, where they have any, unless the operator has failed. */
 void sl_step_publish(sl_step_state *step);
 
+/* Whether that much would fit on the host if everything else were evicted. */
+bool sl_step_could_fit(const sl_step_state *step, size_t bytes);
+
+/* Names the limit that `bytes` need. Takes over the heap's last refusal, if there is one, and gives
+ * that instead where the cause is what else could not be evicted. */
+sl_status sl_step_refuse(const sl_step_state *step, size_t bytes, const char *how,
+                         sl_status refusal);
+
 /* In its turn: runs it a band at a time, between the spill file and windows. Takes over `refusal`,
  * which says why it could not run whole. */
 sl_status sl_step_run_in_slices(sl_step_state *step, sl_status refusal);
