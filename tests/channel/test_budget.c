@@ -1,6 +1,5 @@
 /* Channels under a limit: evicting by themselves, slicing, refusing, and sharing the limit. */
 #include <signal.h>
-#include <stdio.h>
 #include <sys/resource.h>
 
 #include "support/check.h"
@@ -10,7 +9,7 @@
 
 enum {
     LENGTH = 1 << 17,
-    MANY = 40,      /* of that length are three times the limit */
+    MANY = 40,         /* of that length are three times the limit */
     TOO_LONG = 1 << 21 /* elements, which are more than the limit */
 };
 
@@ -88,8 +87,8 @@ static void what_is_costly_to_recompute_is_swapped_and_what_is_cheap_is_dropped(
     (void)state;
     sl_handle wide = put_noise(channel, INTEGERS(256, 768), 1);
     sl_handle costly = APPLY(channel, "MatMul", wide, APPLY(channel, "Transpose", wide));
-    sl_handle cheap = APPLY(channel, "Expand", put_number(channel, 1),
-                            put_integers(channel, INTEGERS(256, 256)));
+    sl_handle cheap =
+        APPLY(channel, "Expand", put_number(channel, 1), put_integers(channel, INTEGERS(256, 256)));
     cheap = advance(channel, "Neg", cheap, 0);
     for (int i = 0; i < MANY; i++) {
         assert_ok(sl_channel_sync(channel));
@@ -244,8 +243,10 @@ static sl_value *result_with_no_limit(program *run) {
 
 static void an_operation_larger_than_the_limit_is_sliced_to_the_same_bits(void **state) {
     (void)state;
-    program *const programs[] = {broadcast, multiply,        multiply_outwards, convolve_few_channels, convolve_many_channels, transpose,       softmax,
-                                 sum_rows,  view_a_few_rows, use_a_few_rows,    use_one_element};
+    program *const programs[] = {
+        broadcast,      multiply, multiply_outwards, convolve_few_channels, convolve_many_channels,
+        transpose,      softmax,  sum_rows,          view_a_few_rows,       use_a_few_rows,
+        use_one_element};
     for (size_t i = 0; i < SL_COUNT_OF(programs); i++) {
         sl_handle result = programs[i](channel);
         sl_value *expected = result_with_no_limit(programs[i]);
@@ -266,11 +267,11 @@ static void a_sliced_result_can_be_dropped_and_recomputed(void **state) {
 }
 
 static void what_cannot_be_sliced_names_a_minimum_that_works(void **state) {
-    program *const programs[] = {multiply_by_a_huge_matrix, sum_columns, sum_all, apply_a_users_operator};
+    program *const programs[] = {multiply_by_a_huge_matrix, sum_columns, sum_all,
+                                 apply_a_users_operator};
     for (size_t i = 0; i < SL_COUNT_OF(programs); i++) {
         sl_status refusal = try_get(channel, programs[i](channel));
         size_t minimum = sl_status_minimum_bytes(refusal);
-        printf("%zu: %s\n", i, sl_status_message(refusal));
         assert_fails(refusal, SL_CODE_BUDGET, "needs at least");
         close_desk(state);
         open_with((sl_runtime_options){.memory = minimum});
@@ -294,7 +295,9 @@ static void check_without_a_disk(const char *cause) {
     }
     sl_value_release(value);
     assert_fails(status, SL_CODE_IO, cause);
-    assert_fails(try_get(channel, APPLY(channel, "Neg", kept)), SL_CODE_BUDGET, cause);
+    assert_fails(try_get(channel, APPLY(channel, "Neg", kept)), SL_CODE_IO, cause);
+    sl_handle opaque = apply_one(channel, (sl_apply){CALL("Hook", kept), .domain = "stage"});
+    assert_fails(try_get(channel, opaque), SL_CODE_BUDGET, cause);
     assert_true(holds_ramp(channel, kept, plain));
 }
 
@@ -304,7 +307,7 @@ static void a_full_disk_is_named_and_loses_nothing(void **state) {
     assert_int_equal(getrlimit(RLIMIT_FSIZE, &before), 0);
     (void)signal(SIGXFSZ, SIG_IGN);
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){LENGTH, before.rlim_max}), 0);
-    check_without_a_disk("too large");
+    check_without_a_disk("ulimit -f");
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &before), 0);
     overfill();
 }

@@ -195,7 +195,8 @@ static void an_update_leaves_dropped_dependants_their_old_version(void **state) 
         if (i % 2) {
             assert_ok(sl_channel_drop(channel, dependants[i], NULL));
         }
-        assert_ok(try_apply(channel, (sl_apply){CALL("Add", weight, one), .update = true}, &weight));
+        assert_ok(
+            try_apply(channel, (sl_apply){CALL("Add", weight, one), .update = true}, &weight));
     }
     for (size_t i = SL_COUNT_OF(dependants); i-- > 0;) {
         drop_now(channel, dependants[i]);
@@ -209,7 +210,8 @@ static void random_operators_replay_exactly_and_differ_from_call_to_call(void **
     (void)state;
     sl_channel *twin = open_channel(the.stage.runtime, (sl_channel_options){0});
     sl_channel *other = open_channel(the.stage.runtime, (sl_channel_options){.seed = 1});
-    sl_apply draw = {.type = "RandomNormal", WITH({"shape", SL_SPEC_INTS, .integers = INTEGERS(9999)})};
+    sl_apply draw = {.type = "RandomNormal",
+                     WITH({"shape", SL_SPEC_INTS, .integers = INTEGERS(9999)})};
     sl_handle first = apply_one(channel, draw);
     sl_handle second = apply_one(channel, draw);
     assert_true(drop_now(channel, first));

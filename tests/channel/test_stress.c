@@ -59,7 +59,7 @@ static const char *pick_device(player *self) {
 
 static ramp pick_ramp(player *self) {
     return RAMP(lengths[below(self, SL_COUNT_OF(lengths))], (float)below(self, 3),
-                  (float)below(self, 3));
+                (float)below(self, 3));
 }
 
 static void keep(player *self, known tensor) {
@@ -197,9 +197,18 @@ static void run_model(player *self) {
 static const struct {
     void (*make)(player *self);
     size_t percent;
-} moves[] = {{put, 8},   {wrap, 2}, {combine, 35}, {view, 5},  {apply_with_two_outputs, 5},
-             {get, 12},  {borrow, 3}, {drop, 16},  {swap, 9},  {make_a_mistake, 1},
-             {run_model, 2}, {sync_and_change_settings, 2}};
+} moves[] = {{put, 8},
+             {wrap, 2},
+             {combine, 35},
+             {view, 5},
+             {apply_with_two_outputs, 5},
+             {get, 12},
+             {borrow, 3},
+             {drop, 16},
+             {swap, 9},
+             {make_a_mistake, 1},
+             {run_model, 2},
+             {sync_and_change_settings, 2}};
 
 static void *play(void *context) {
     player *self = context;

@@ -12,15 +12,16 @@ void must(sl_status status, const char *file, int line);
 /* Structs that are passed by value need not have their sizes set. */
 sl_channel *open_channel(sl_runtime *runtime, sl_channel_options options);
 
-#define CHANGE_SETTING(channel, field, value)                   \
-    do {                                                        \
+#define CHANGE_SETTING(channel, field, value)                     \
+    do {                                                          \
         sl_channel_settings settings = {.size = sizeof settings}; \
-        MUST(sl_channel_get_settings(channel, &settings));      \
-        settings.field = (value);                               \
-        MUST(sl_channel_set_settings(channel, &settings));      \
+        MUST(sl_channel_get_settings(channel, &settings));        \
+        settings.field = (value);                                 \
+        MUST(sl_channel_set_settings(channel, &settings));        \
     } while (0)
 
-/* A float32 vector whose element i is `slope * (i % 251) + start`. Sums of small ramps are exact. */
+/* A float32 vector whose element i is `slope * (i % 251) + start`. Sums of small ramps are exact.
+ */
 typedef struct ramp {
     int64_t length;
     float slope, start;

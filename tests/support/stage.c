@@ -201,6 +201,10 @@ void answer_record(void *context, sl_status status) {
     record_run(context, NULL, status);
 }
 
+void answer_deletion(void *context) {
+    record_run(context, NULL, SL_OK);
+}
+
 sl_code answer_await(answer *self) {
     latch_await(&self->calls, 1);
     return self->code;

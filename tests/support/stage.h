@@ -71,6 +71,7 @@ typedef struct answer {
 
 /* An sl_callback, whose context is an answer. */
 void answer_record(void *context, sl_status status);
+void answer_deletion(void *context); /* likewise, a deleter */
 
 /* Waits for the callback, and returns its code. */
 sl_code answer_await(answer *self);
