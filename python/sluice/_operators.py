@@ -23,7 +23,7 @@ _SAME_TYPE: dict[str, slice] = {
     "Pad": slice(0, 3, 2),
 }
 
-# ONNX gives each of these names one kind, whatever the operator.
+# ONNX gives each of these names one kind, whatever the operator; but Dropout's seed is an integer.
 _FLOAT_ATTRIBUTES = {
     *("alpha", "beta", "gamma", "bias", "epsilon", "momentum", "ratio", "softcap", "min", "max"),
     *("cubic_coeff_a", "extrapolation_value", "scale", "scales", "mean", "low", "high", "seed"),
@@ -86,7 +86,7 @@ def typed_attribute(op: str, name: str, value: Any) -> Any:
         return as_array(value, _usual_type(value) if is_untyped(value) else None).reshape(-1)
     if isinstance(value, np.ndarray):
         return typed_attribute(op, name, value.tolist())
-    if name in _FLOAT_ATTRIBUTES or name == "value":
+    if (name in _FLOAT_ATTRIBUTES or name == "value") and (op, name) != ("Dropout", "seed"):
         is_list = isinstance(value, list | tuple)
         return as_array(value, FLOAT32).tolist() if is_number or is_list else value
     if name in _TYPE_ATTRIBUTES and isinstance(value, str):

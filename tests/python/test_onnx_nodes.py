@@ -32,7 +32,7 @@ def as_array(value):
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
-def run_case(case):
+def run_case(case, runner=run):
     """Raises UnsupportedError, or compares every output."""
     model = case.model.SerializeToString()
     names = [port.name for port in case.model.graph.input]
@@ -42,7 +42,7 @@ def run_case(case):
             outputs = ReferenceEvaluator(case.model).run(None, feeds)
         elif case.name == DISPUTED:
             outputs = run_onnxruntime(model, feeds)
-        for actual, expected in zip(run(model, feeds), map(as_array, outputs), strict=True):
+        for actual, expected in zip(runner(model, feeds), map(as_array, outputs), strict=True):
             assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
             if RANDOM.fullmatch(case.name):
                 continue
@@ -56,11 +56,15 @@ def run_case(case):
 
 
 @pytest.fixture(scope="module")
-def outcomes():
-    """Each case's exception, or None if it passed."""
+def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the cases overflow on purpose as they are made
-        cases = load_model_tests(kind="node")
+        return load_model_tests(kind="node")
+
+
+@pytest.fixture(scope="module")
+def outcomes(cases):
+    """Each case's exception, or None if it passed."""
     results = {}
     for case in cases:
         try:
@@ -82,3 +86,46 @@ def test_every_case_passes_or_is_unsupported(outcomes):
 
 def test_supported_cases_stay_supported(outcomes):
     assert sum(error is None for error in outcomes.values()) >= LEAST_PASSING
+
+
+def read_attribute(attribute):
+    value = as_array(onnx.helper.get_attribute_value(attribute))
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def apply_nodes(channel, model, feeds):
+    """Runs a model a node at a time. Its outputs must survive being dropped."""
+    model = onnx.load_from_string(model)
+    opsets = {opset.domain: opset.version for opset in model.opset_import}
+    feeds = feeds | {tensor.name: as_array(tensor) for tensor in model.graph.initializer}
+    tensors = {name: channel.put(array) for name, array in feeds.items()}
+    for node in model.graph.node:
+        results = channel.apply(
+            node.op_type,
+            *(tensors[name] if name else None for name in node.input),
+            outputs=len(node.output),
+            domain=node.domain,
+            opset=opsets[node.domain],
+            **{attribute.name: read_attribute(attribute) for attribute in node.attribute},
+        )
+        results = results if isinstance(results, tuple) else [results]
+        tensors.update(zip(node.output, results, strict=True))
+    values = [tensors[port.name].numpy() for port in model.graph.output]
+    for tensor in tensors.values():
+        tensor.drop() or tensor.swap_out()
+    channel.sync()
+    for port, value in zip(model.graph.output, values, strict=True):
+        assert tensors[port.name].numpy().tobytes() == value.tobytes()
+    return values
+
+
+def test_what_a_model_supports_can_be_applied_on_a_channel(cases, outcomes):
+    wrong = []
+    with sluice.Runtime(threads=2) as runtime:
+        channel = runtime.channel()
+        for case in (case for case in cases if outcomes[case.name] is None):
+            try:
+                run_case(case, lambda model, feeds: apply_nodes(channel, model, feeds))
+            except (sluice.Error, AssertionError) as error:
+                wrong.append(f"{case.name}: {type(error).__name__}: {error}")
+    assert not wrong, "\n".join(wrong)
