@@ -14,7 +14,7 @@ WITH_TESTS := -DSLUICE_TESTS=ON $(if $(filter x86_64,$(shell uname -m)),-DSLUICE
 SLUICE := $(abspath $(BUILD))/sluice
 IN_BUILD := PYTHONPATH="$(abspath $(BUILD))/python" SLUICE_EXECUTABLE="$(SLUICE)"
 
-.PHONY: all test sanitize demo bench bench-budget bench-scheduler verify lint format clean
+.PHONY: all test sanitize demo bench bench-budget bench-scheduler bench-channel verify lint format clean
 .NOTPARALLEL:
 
 all:
@@ -53,6 +53,11 @@ bench-scheduler: all
 		-o "$(BUILD)/wavefront-sluice"
 	$(CXX) -O3 -DNDEBUG -std=c++17 bench/wavefront/tbb.cpp -ltbb -pthread -o "$(BUILD)/wavefront-tbb"
 	$(IN_BUILD) "$(PYTHON)" bench/scheduler.py --programs "$(BUILD)" $(ARGS)
+
+bench-channel: all
+	@scripts/setup bench
+	$(CC) -O2 -Iinclude bench/channel.c "$(BUILD)/libsluice.a" -lm -pthread -o "$(BUILD)/bench-channel"
+	$(IN_BUILD) "$(PYTHON)" bench/channel.py --program "$(BUILD)/bench-channel" $(ARGS)
 
 verify: all
 	@scripts/setup bench
