@@ -28,7 +28,7 @@ bool channel_await(channel *self, sl_handle awaited);
 /* Leaves the channel. Returns false, with its exception set, if `status` is an error. */
 bool channel_leave(channel *self, sl_status status);
 
-PyObject *channel_apply(PyObject *self, PyObject *arguments);
+PyObject *channel_apply(PyObject *object, PyObject *arguments);
 PyObject *channel_wrap(PyObject *self, PyObject *capsule);
 
 /* Takes over `made`, also on failure. With SL_DTYPE_NONE the channel is asked for the type. */

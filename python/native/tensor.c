@@ -95,20 +95,24 @@ static PyObject *tensor_describe(PyObject *self, PyObject *unused) {
     return description;
 }
 
-/* Leaves the channel. */
-static bool find_shape(channel *owner, sl_handle own, sl_shape *shape) {
+/* As tensor_enter_when_made, but waits only where the shape needs it. */
+static sl_channel *enter_with_shape(PyObject *self, sl_handle *own) {
+    sl_channel *entered = tensor_enter(self, own);
     sl_tensor_info info = {.size = sizeof info};
-    sl_status status = sl_channel_describe(owner->handle.object, own, &info);
-    if (!status && !info.has_shape && !channel_await(owner, own)) {
-        handle_leave((PyObject *)owner);
-        return false;
+    if (!entered || !channel_leave(channel_of(self), sl_channel_describe(entered, *own, &info))) {
+        return NULL;
     }
-    if (!status) {
-        PyThreadState *thread = PyEval_SaveThread();
-        status = sl_channel_shape(owner->handle.object, own, shape);
-        PyEval_RestoreThread(thread);
-    }
-    return channel_leave(owner, status);
+    return info.has_shape ? tensor_enter(self, own) : tensor_enter_when_made(self, own);
+}
+
+static PyObject *tensor_has_failed(PyObject *self, PyObject *unused) {
+    (void)unused;
+    sl_handle own = 0;
+    sl_channel *entered = enter_with_shape(self, &own);
+    sl_tensor_info info = {.size = sizeof info};
+    return entered && channel_leave(channel_of(self), sl_channel_describe(entered, own, &info))
+               ? PyBool_FromLong(info.residence == SL_FAILED)
+               : NULL;
 }
 
 /* An update in place never changes the shape. */
@@ -119,8 +123,15 @@ static PyObject *tensor_shape(PyObject *object, void *unused) {
         return Py_NewRef(self->shape);
     }
     sl_handle own = 0;
+    sl_channel *entered = enter_with_shape(object, &own);
+    if (!entered) {
+        return NULL;
+    }
     sl_shape shape = {0};
-    if (!tensor_enter(object, &own) || !find_shape(self->channel, own, &shape)) {
+    PyThreadState *thread = PyEval_SaveThread();
+    sl_status status = sl_channel_shape(entered, own, &shape);
+    PyEval_RestoreThread(thread);
+    if (!channel_leave(self->channel, status)) {
         return NULL;
     }
     PyObject *dims = shape_create(shape.dims, shape.rank);
@@ -198,6 +209,7 @@ static PyMethodDef methods[] = {
     {"delete", tensor_delete, METH_NOARGS, "Deletes it now. Any later use is an error."},
     {"_describe", tensor_describe, METH_NOARGS, NULL},
     {"_lend", tensor_lend, METH_VARARGS, NULL},
+    {"_has_failed", tensor_has_failed, METH_NOARGS, NULL},
     {"_get", tensor_get, METH_NOARGS, NULL},
     {0},
 };

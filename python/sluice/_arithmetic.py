@@ -235,11 +235,13 @@ def _check_in_place(name: str, target: Tensor, other: Any, dtype: DType) -> None
     both_floats = is_float(dtype) and is_float(target.dtype)
     if not both_floats and not np.can_cast(dtype, target.dtype, "same_kind"):
         raise DTypeError(f"the result of {name} is {dtype}, and cannot be stored in {target.dtype}")
-    shape = () if first_failed(target, other) is not None else np.shape(other)
+    if type(other) in _WEAK or first_failed(target, other) is not None:
+        return
+    shape = other.shape
     if name == "matmul" and shape:
         fits = shape[-2:] == target.shape[-1:] * 2 and broadcasts_to(shape[:-2], target.shape[:-2])
     else:
-        fits = not shape or broadcasts_to(shape, target.shape)
+        fits = broadcasts_to(shape, target.shape)
     if not fits:
         raise ArgumentError(
             f"{name} in place needs a result of shape {target.shape}; the other operand is {shape}"

@@ -22,7 +22,12 @@ class _Picks(NamedTuple):
     """Positions along one axis."""
 
     positions: Any  # an int64 array or tensor
-    rank: int  # which a tensor from a mask could tell only after a wait
+    from_mask: bool
+
+    @property
+    def rank(self) -> int:
+        """A tensor from a mask could tell only after a wait."""
+        return 1 if self.from_mask else len(self.positions.shape)
 
 
 class _Key(NamedTuple):
@@ -80,7 +85,7 @@ def _read_entry(item: Any, axis: int, size: int) -> int | range | _Picks:
         return item % size
     if isinstance(item, np.ndarray) and item.size:
         _check_bounds(int(item.min()), int(item.max()), axis, size)
-    return _Picks(item.astype(INT64), item.ndim)
+    return _Picks(item.astype(INT64), False)
 
 
 def _check_mask(mask: Any, sizes: tuple[int, ...]) -> None:
@@ -92,9 +97,9 @@ def _read_mask(mask: Any, sizes: tuple[int, ...]) -> list[_Picks]:
     _check_mask(mask, sizes)
     mask = mask if sizes else mask.reshape(1)
     if isinstance(mask, np.ndarray):
-        return [_Picks(positions, 1) for positions in mask.nonzero()]
+        return [_Picks(positions, True) for positions in mask.nonzero()]
     found = issue("NonZero", mask)
-    return [_Picks(issue("Gather", found, axis), 1) for axis in range(mask.ndim)]
+    return [_Picks(issue("Gather", found, axis), True) for axis in range(mask.ndim)]
 
 
 def _read_key(items: list[Any], shape: tuple[int, ...]) -> _Key:
@@ -164,9 +169,11 @@ def _gather(x: Tensor, key: _Key) -> Tensor:
         placed = x if axis == at else x.transpose(*others[:at], axis, *others[at:])
         return issue("Gather", placed, only.positions, axis=at)
     result = issue("GatherND", x.transpose(*picks, *others), _coordinates(x, list(picks.values())))
+    if at == 0:
+        return result
     rank = max(each.rank for each in picks.values())
     rest = range(rank, rank + len(others))
-    return result.transpose(*rest[:at], *range(rank), *rest[at:]) if at else result
+    return result.transpose(*rest[:at], *range(rank), *rest[at:])
 
 
 def _items(key: Any) -> list[Any]:
@@ -195,7 +202,7 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     if isinstance(key, slice) and (part := _slice_forwards(x, key)) is not None:
         return part
     items = _items(key)
-    if (failed := first_failed(x, *items)) is not None:
+    if (failed := first_failed(x, *filter(_is_mask, items))) is not None:
         return _passed_on(failed, x)
     checked = _read_key(items, x.shape)
     has_picks = any(isinstance(entry, _Picks) for entry in checked.entries)

@@ -125,6 +125,6 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 
 def first_failed(*values: object) -> Tensor | None:
     """For an operation that needs shapes, and would otherwise raise a failure instead of passing it
-    on to its result."""
+    on to its result. It waits for those shapes."""
     tensors: list[Any] = [value for value in values if isinstance(value, _native.Tensor)]
-    return next((x for x in tensors if x.residence == "failed"), None)
+    return next((x for x in tensors if x._has_failed()), None)

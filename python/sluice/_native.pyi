@@ -143,6 +143,9 @@ class Tensor:
     def _describe(self) -> tuple[str, int]:
         """Returns the device and the sl_residence."""
 
+    def _has_failed(self) -> bool:
+        """Waits as `shape` does, and leaves the failure for a later call to report."""
+
     def _lend(self, versioned: bool, is_copy: bool, /) -> tuple[object, bool]:
         """Returns a DLPack capsule, and whether any of its strides is negative."""
 

@@ -128,7 +128,7 @@ def _wide_variance(x: Tensor, axis: Axes, out: None, ddof: float, keepdims: bool
     wide = cast(x, FLOAT64 if x.dtype == FLOAT64 else FLOAT32)
     deviations = wide - mean(wide, axis, keepdims=True)
     squares = deviations * deviations
-    if ddof == 0 or first_failed(squares) is not None:
+    if ddof == 0 or first_failed(x) is not None:
         return mean(squares, axis, None, out, keepdims)
     count = x.size if axis is None else math.prod(x.shape[i] for i in resolve_axes(x, axis))
     return total(squares, axis, None, out, keepdims) / float(max(count - ddof, 0))

@@ -3,6 +3,8 @@
 import os
 import shutil
 import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -80,3 +82,18 @@ def onnx_bytes():
         return model.SerializeToString()
 
     return make
+
+
+@pytest.fixture(scope="session")
+def run_script():
+    """Runs pieces of code in a fresh Python, which must end cleanly. Returns the lines printed."""
+
+    def run(*parts):
+        source = "import os, signal, sys, threading, numpy as np, sluice\n"
+        source += "".join(map(textwrap.dedent, parts))
+        command = [sys.executable, "-W", "ignore", "-c", source]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout.splitlines()
+
+    return run
