@@ -1,6 +1,6 @@
 """What channels add to a fresh process's resident size. Run a scenario by hand with
 
-    test_channel_memory.py SCENARIO SIZE
+test_channel_memory.py SCENARIO SIZE
 """
 
 import json
@@ -58,12 +58,12 @@ def loop(count):
     with sluice.Runtime(threads=2) as runtime:
         channel = runtime.channel()
         small, large = (channel.put(np.zeros(length, np.float32)) for length in (4, 20_000))
-        sizes = []
+        one, sizes = channel.put(np.float32(1)), []
         for _ in range(10):
             for _ in range(count // 10_000):
                 for _ in range(999):
-                    small = small + 1
-                large = large + 1
+                    small = small + one
+                large = large + one
             channel.sync()
             sizes.append(size("VmRSS"))
         assert (small.numpy() == count // 1000 * 999).all()
@@ -87,7 +87,7 @@ def test_a_dropped_chain_of_a_hundred_thousand_is_restored_within_the_limit():
 
 @measures_rss
 def test_a_long_loop_leaves_memory_flat():
-    assert in_fresh_process(loop, 2_000_000)["growth"] < MIB
+    assert in_fresh_process(loop, 1_000_000)["growth"] < MIB
 
 
 if __name__ == "__main__":

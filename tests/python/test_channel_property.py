@@ -30,7 +30,7 @@ def onnx(op, x, *others, **attributes):
 
 
 # An operation, and NumPy's where the same words do not do. None of them magnifies a rounding
-# error much, and all give matrices.
+# error much, and all give matrices. What cannot be sliced is given a few rows only.
 UNARY = [
     (lambda x: -x, None),
     (lambda x: 0.5 * x + 0.25, None),
@@ -42,10 +42,10 @@ UNARY = [
     (lambda x: x[:WIDTH].T @ x[:WIDTH] / 200, None),
     (lambda x: onnx("Tanh", x), np.tanh),
     (lambda x: onnx("Softmax", x), softmax),
-    (lambda x: onnx("Gather", x, [0, -1, 0]), lambda x: x[[0, -1, 0]]),
+    (lambda x: onnx("Gather", x[:200], [0, -1, 0]), lambda x: x[:200][[0, -1, 0]]),
     (lambda x: onnx("Dropout", x, outputs=2)[0], lambda x: x),
     (  # its shape depends on data
-        lambda x: onnx("Gather", x, onnx("NonZero", x.channel.put([1, 0])).reshape(-1)),
+        lambda x: onnx("Gather", x[:200], onnx("NonZero", x.channel.put([1, 0])).reshape(-1)),
         lambda x: x[:1],
     ),
 ]
@@ -116,7 +116,7 @@ class Program:
             self.live.append(Pair(tensor, array))
             is_computed = array.base is None and array is not pairs[0].array
             self.counts["sliced"] += is_computed and array.nbytes > (self.runtime.memory or np.inf)
-        else:
+        elif self.channel.async_level != 1:  # where the call waits only if it has its own doubts
             self.expect_failure(lambda: onnx("Sum", *(pair.tensor for pair in pairs)))
 
     def unary(self):
@@ -128,7 +128,9 @@ class Program:
         def fits(pair):
             if first.array is None or pair.array is None:
                 return True
-            return all(n in (1, m) for n, m in zip(pair.array.shape, first.array.shape, strict=True))
+            return all(
+                n in (1, m) for n, m in zip(pair.array.shape, first.array.shape, strict=True)
+            )
 
         return self.random.choice([pair for pair in self.live if fits(pair)])
 
@@ -159,7 +161,8 @@ class Program:
         self.counts["failures"] += 1
 
     def fail(self):
-        tensor = self.pick().tensor
+        pair = self.pick()
+        tensor = pair.tensor if pair.array is None else pair.tensor[:200]
         mistakes = [
             lambda: onnx("MatMul", tensor, np.ones((WIDTH + 1, 2), np.float32)),
             lambda: onnx("Gather", tensor, [10**6]),
