@@ -49,6 +49,37 @@ static double softplus(double x) {
     return x > 0 ? x + log1p(exp(-x)) : log1p(exp(x));
 }
 
+static double mish(double x) {
+    return x * tanh(softplus(x));
+}
+
+static double softsign(double x) {
+    return x / (1 + fabs(x));
+}
+
+static double selu(double x, double alpha, double gamma) {
+    return gamma * elu(x, alpha, 0);
+}
+
+static double celu(double x, double alpha, double beta) {
+    (void)beta;
+    return x < 0 ? alpha * expm1(x / alpha) : x;
+}
+
+static double swish(double x, double alpha, double beta) {
+    (void)beta;
+    return x * sigmoid(alpha * x);
+}
+
+static double thresholded_relu(double x, double alpha, double beta) {
+    (void)beta;
+    return x > alpha ? x : 0;
+}
+
+static double shrink(double x, double threshold, double bias) {
+    return x < -threshold ? x + bias : x > threshold ? x - bias : 0;
+}
+
 static const sl_rule relu_rule = {
     .types = SL_SIGNED_NUMBERS, SL_KERNEL(SL_CLAMP), .shaped = clamp, .integer = relu_of_integer};
 static const sl_rule clamp_rule = {.types = SL_FLOATS, SL_KERNEL(SL_CLAMP), .shaped = clamp};
@@ -65,6 +96,13 @@ static const sl_rule gelu_rule = {.types = SL_FLOATS, SL_KERNEL(SL_GELU), .unary
 static const sl_rule gelu_tanh_rule = {
     .types = SL_FLOATS, SL_KERNEL(SL_GELU_TANH), .unary = gelu_tanh};
 static const sl_rule softplus_rule = {.types = SL_FLOATS, .unary = softplus};
+static const sl_rule mish_rule = {.types = SL_FLOATS, .unary = mish};
+static const sl_rule softsign_rule = {.types = SL_FLOATS, .unary = softsign};
+static const sl_rule selu_rule = {.types = SL_FLOATS, .shaped = selu};
+static const sl_rule celu_rule = {.types = SL_FLOATS, .shaped = celu};
+static const sl_rule swish_rule = {.types = SL_FLOATS, .shaped = swish};
+static const sl_rule thresholded_relu_rule = {.types = SL_FLOATS, .shaped = thresholded_relu};
+static const sl_rule shrink_rule = {.types = SL_NUMBERS, .shaped = shrink};
 
 static sl_status choose(void *params, const sl_rule *rule, float alpha, float beta) {
     *(sl_pointwise *)params = (sl_pointwise){rule, alpha, beta};
@@ -87,6 +125,28 @@ static sl_status elu_parse(sl_attributes *attributes, void *params) {
 static sl_status hard_sigmoid_parse(sl_attributes *attributes, void *params) {
     return choose(params, &hard_sigmoid_rule, sl_attribute_float(attributes, "alpha", 0.2F),
                   sl_attribute_float(attributes, "beta", 0.5F));
+}
+
+static sl_status selu_parse(sl_attributes *attributes, void *params) {
+    return choose(params, &selu_rule, sl_attribute_float(attributes, "alpha", 1.6732632F),
+                  sl_attribute_float(attributes, "gamma", 1.050701F));
+}
+
+static sl_status celu_parse(sl_attributes *attributes, void *params) {
+    return choose(params, &celu_rule, sl_attribute_float(attributes, "alpha", 1), 0);
+}
+
+static sl_status swish_parse(sl_attributes *attributes, void *params) {
+    return choose(params, &swish_rule, sl_attribute_float(attributes, "alpha", 1), 0);
+}
+
+static sl_status thresholded_relu_parse(sl_attributes *attributes, void *params) {
+    return choose(params, &thresholded_relu_rule, sl_attribute_float(attributes, "alpha", 1), 0);
+}
+
+static sl_status shrink_parse(sl_attributes *attributes, void *params) {
+    return choose(params, &shrink_rule, sl_attribute_float(attributes, "lambd", 0.5F),
+                  sl_attribute_float(attributes, "bias", 0));
 }
 
 static sl_status gelu_parse(sl_attributes *attributes, void *params) {
@@ -167,6 +227,13 @@ static const sl_op rows[] = {
     {SL_POINTWISE("HardSwish", 14, 1), .data = &hard_swish_rule},
     {SL_POINTWISE("Gelu", 20, 1), SL_POINTWISE_PARSED_BY(gelu_parse)},
     {SL_POINTWISE("Softplus", 1, 1), .data = &softplus_rule},
+    {SL_POINTWISE("Mish", 18, 1), .data = &mish_rule},
+    {SL_POINTWISE("Softsign", 1, 1), .data = &softsign_rule},
+    {SL_POINTWISE("Selu", 6, 1), SL_POINTWISE_PARSED_BY(selu_parse)},
+    {SL_POINTWISE("Celu", 12, 1), SL_POINTWISE_PARSED_BY(celu_parse)},
+    {SL_POINTWISE("Swish", 24, 1), SL_POINTWISE_PARSED_BY(swish_parse)},
+    {SL_POINTWISE("ThresholdedRelu", 10, 1), SL_POINTWISE_PARSED_BY(thresholded_relu_parse)},
+    {SL_POINTWISE("Shrink", 9, 1), SL_POINTWISE_PARSED_BY(shrink_parse)},
     {SL_POINTWISE("Clip", 1, 1), SL_POINTWISE_PARSED_BY(clip_parse)},
     {SL_POINTWISE_FIELDS("Clip", 11, 1, 3), .traits = SL_OP_IN_PLACE, .infer = clip_infer,
      .formula = clip_formula, .run = clip_run},

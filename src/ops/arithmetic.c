@@ -183,6 +183,17 @@ static const sl_rule erf_rule = {.types = SL_FLOATS, SL_KERNEL(SL_ERF), .unary =
 static const sl_rule log_rule = {.types = SL_FLOATS, .unary = log};
 static const sl_rule sin_rule = {.types = SL_FLOATS, .unary = sin};
 static const sl_rule cos_rule = {.types = SL_FLOATS, .unary = cos};
+static const sl_rule tan_rule = {.types = SL_FLOATS, .unary = tan};
+static const sl_rule asin_rule = {.types = SL_FLOATS, .unary = asin};
+static const sl_rule acos_rule = {.types = SL_FLOATS, .unary = acos};
+static const sl_rule atan_rule = {.types = SL_FLOATS, .unary = atan};
+static const sl_rule sinh_rule = {.types = SL_FLOATS, .unary = sinh};
+static const sl_rule cosh_rule = {.types = SL_FLOATS, .unary = cosh};
+static const sl_rule asinh_rule = {.types = SL_FLOATS, .unary = asinh};
+static const sl_rule acosh_rule = {.types = SL_FLOATS, .unary = acosh};
+static const sl_rule atanh_rule = {.types = SL_FLOATS, .unary = atanh};
+static const sl_rule log1p_rule = {.types = SL_FLOATS, .unary = log1p};
+static const sl_rule expm1_rule = {.types = SL_FLOATS, .unary = expm1};
 static const sl_rule floor_rule = {.types = SL_FLOATS, .unary = floor};
 static const sl_rule ceil_rule = {.types = SL_FLOATS, .unary = ceil};
 static const sl_rule round_rule = {.types = SL_FLOATS, .unary = rint}; /* halves go to even */
@@ -292,6 +303,17 @@ static const sl_op rows[] = {
     {SL_POINTWISE("Log", 1, 1), .data = &log_rule},
     {SL_POINTWISE("Sin", 7, 1), .data = &sin_rule},
     {SL_POINTWISE("Cos", 7, 1), .data = &cos_rule},
+    {SL_POINTWISE("Tan", 7, 1), .data = &tan_rule},
+    {SL_POINTWISE("Asin", 7, 1), .data = &asin_rule},
+    {SL_POINTWISE("Acos", 7, 1), .data = &acos_rule},
+    {SL_POINTWISE("Atan", 7, 1), .data = &atan_rule},
+    {SL_POINTWISE("Sinh", 9, 1), .data = &sinh_rule},
+    {SL_POINTWISE("Cosh", 9, 1), .data = &cosh_rule},
+    {SL_POINTWISE("Asinh", 9, 1), .data = &asinh_rule},
+    {SL_POINTWISE("Acosh", 9, 1), .data = &acosh_rule},
+    {SL_POINTWISE("Atanh", 9, 1), .data = &atanh_rule},
+    {SL_POINTWISE("Log1p", 29, 1), .data = &log1p_rule},
+    {SL_POINTWISE("Expm1", 29, 1), .data = &expm1_rule},
     {SL_POINTWISE("Floor", 1, 1), .data = &floor_rule},
     {SL_POINTWISE("Ceil", 1, 1), .data = &ceil_rule},
     {SL_POINTWISE("Round", 11, 1), .data = &round_rule},

@@ -35,11 +35,7 @@ static sl_status gather_nd_parse(sl_attributes *attributes, void *params) {
 }
 
 static sl_status begin_output(sl_call *call, int rank) {
-    sl_dtype dtype = call->inputs[INDICES]->dtype;
-    if (dtype != SL_INT64 && dtype != SL_INT32) {
-        return sl_fail(SL_CODE_ARGUMENT, "the indices are %s; they must be int32 or int64",
-                       sl_tensor_text(call->inputs[INDICES]).text);
-    }
+    SL_TRY(sl_require_indices(call, INDICES));
     *call->outputs[0] = *call->inputs[DATA];
     call->outputs[0]->rank = 0;
     return sl_require_rank(rank);
@@ -182,11 +178,8 @@ static inline sl_status pick(const sl_job *job, int64_t at, int64_t *offset) {
         int64_t place = i == 0 ? at : at + i * indices->strides[indices->rank - 1];
         int64_t index = indices->dtype == SL_INT64 ? ((const int64_t *)job->inputs[INDICES])[place]
                                                    : ((const int32_t *)job->inputs[INDICES])[place];
-        if (index < -data->dims[axis] || index >= data->dims[axis]) {
-            return sl_fail(SL_CODE_ARGUMENT, "index %" PRId64 " is outside axis %d of %s", index,
-                           axis, sl_tensor_text(data).text);
-        }
-        *offset += (index < 0 ? index + data->dims[axis] : index) * data->strides[axis];
+        SL_TRY(sl_resolve_index(&index, data, axis));
+        *offset += index * data->strides[axis];
     }
     return SL_OK;
 }

@@ -1,5 +1,8 @@
-/* MatMul and Gemm. */
-#include "base/walk.h"
+/* MatMul and Gemm: by the GEMM kernel for float32, and as a plain contraction for other types. */
+#include <math.h>
+
+#include "ops/contraction.h"
+#include "ops/operands.h"
 #include "ops/product.h"
 #include "ops/support.h"
 
@@ -27,6 +30,16 @@ static sl_status mismatch(const sl_call *call) {
                    sl_tensor_text(call->inputs[0]).text, sl_tensor_text(call->inputs[1]).text);
 }
 
+static bool has_kernel(const sl_call *call) {
+    return call->inputs[0]->dtype == SL_FLOAT32;
+}
+
+static sl_status check_types(const sl_call *call) {
+    SL_TRY(sl_require_types(call, 0, SL_NUMBERS));
+    SL_TRY(sl_require_same_type(call, 1, 0));
+    return sl_input_of(call, 2) ? sl_require_same_type(call, 2, 0) : SL_OK;
+}
+
 static sl_tensor batch_of(const sl_tensor *operand) {
     sl_tensor batch = *operand;
     batch.rank = (int)sl_max(operand->rank - 2, 0);
@@ -37,7 +50,7 @@ static sl_status matmul_infer(sl_call *call) {
     matmul_state *state = call->state;
     const sl_tensor *a = call->inputs[0];
     const sl_tensor *b = call->inputs[1];
-    SL_TRY(sl_require_float32(call));
+    SL_TRY(check_types(call));
     if (a->rank == 0 || b->rank == 0 || a->dims[a->rank - 1] != b->dims[sl_max(b->rank - 2, 0)]) {
         return mismatch(call);
     }
@@ -91,7 +104,11 @@ static sl_status gemm_infer(sl_call *call) {
     sl_tensor a = transposed_if(params->transposes_a, call->inputs[0]);
     sl_tensor b = transposed_if(params->transposes_b, call->inputs[1]);
     const sl_tensor *c = sl_input_of(call, 2);
-    SL_TRY(sl_require_float32(call));
+    SL_TRY(check_types(call));
+    if (!sl_dtype_is_float(a.dtype) &&
+        (fmodf(params->alpha, 1) != 0 || (c && fmodf(params->beta, 1) != 0))) {
+        return sl_fail(SL_CODE_UNSUPPORTED, "for integers, alpha and beta must be whole numbers");
+    }
     bool ranks_fit = b.rank == 2 && (call->opset < 29 ? a.rank == 2 : a.rank > 0);
     if (!ranks_fit || a.dims[a.rank - 1] != b.dims[0]) {
         return mismatch(call);
@@ -110,11 +127,16 @@ static sl_status gemm_infer(sl_call *call) {
 }
 
 static sl_layout matmul_layout(const sl_call *call, size_t input) {
-    (void)call;
+    if (!has_kernel(call)) {
+        return SL_LAYOUT_ANY;
+    }
     return input == 0 ? SL_LAYOUT_ROWS : SL_LAYOUT_PANELS;
 }
 
 static sl_layout gemm_layout(const sl_call *call, size_t input) {
+    if (!has_kernel(call)) {
+        return SL_LAYOUT_ANY;
+    }
     if (input == 0) {
         return transposes_a(call) ? SL_LAYOUT_COLUMNS : SL_LAYOUT_ROWS;
     }
@@ -200,7 +222,48 @@ static void cut_product(sl_call *call, sl_work *work) {
         (size_t)(sl_product_tile_rows(work, state->column_axis) * per_row) * sizeof(float);
 }
 
+/* Sets one factor of a contraction from an operand whose axis `depth` is summed over. If `stays`,
+ * the output has an axis in that place. */
+static void set_factor(sl_contraction *product, size_t factor, sl_tensor operand, int depth,
+                       bool stays) {
+    product->summed[factor] = product->terms;
+    product->summed[factor].strides[0] = operand.strides[depth];
+    operand.dims[depth] = 1;
+    for (int axis = depth; !stays && axis < operand.rank - 1; axis++) {
+        operand.dims[axis] = operand.dims[axis + 1];
+        operand.strides[axis] = operand.strides[axis + 1];
+    }
+    operand.rank -= !stays;
+    product->kept[factor] = operand;
+}
+
+/* Made when needed, so that the state of a float32 product stays small. */
+static sl_contraction as_contraction(const sl_call *call) {
+    static const gemm_params plain = {.alpha = 1};
+    const gemm_params *params = call->op->parse ? call->params : &plain;
+    const matmul_state *state = call->state;
+    sl_tensor a = transposed_if(params->transposes_a, call->inputs[0]);
+    sl_tensor b = transposed_if(params->transposes_b, call->inputs[1]);
+    sl_contraction product = {.factor_count = 2,
+                              .terms = {.rank = 1, .dims = {state->depth}, .strides = {1}},
+                              .alpha = params->alpha,
+                              .beta = params->beta,
+                              .addend = sl_input_of(call, 2) && params->beta != 0 ? 2 : 0};
+    set_factor(&product, 0, a, a.rank - 1, b.rank > 1);
+    set_factor(&product, 1, b, (int)sl_max(b.rank - 2, 0), a.rank > 1 && b.rank > 1);
+    return product;
+}
+
+static sl_status prepare_contraction(const sl_call *call, sl_work *work) {
+    sl_contraction product = as_contraction(call);
+    sl_contraction_cut(&product, work);
+    return SL_OK;
+}
+
 static sl_status matmul_prepare(sl_call *call, sl_work *work) {
+    if (!has_kernel(call)) {
+        return prepare_contraction(call, work);
+    }
     matmul_state *state = call->state;
     state->alpha = 1;
     align_operands(call, call->inputs[0]);
@@ -210,6 +273,9 @@ static sl_status matmul_prepare(sl_call *call, sl_work *work) {
 }
 
 static sl_status gemm_prepare(sl_call *call, sl_work *work) {
+    if (!has_kernel(call)) {
+        return prepare_contraction(call, work);
+    }
     const gemm_params *params = call->params;
     matmul_state *state = call->state;
     sl_tensor a = transposed_if(params->transposes_a, call->inputs[0]);
@@ -313,7 +379,7 @@ static bool run_early_pass(const sl_job *job, sl_gemm *gemm, int64_t offset) {
     return true;
 }
 
-static sl_status matmul_run(const sl_job *job) {
+static void multiply_by_kernel(const sl_job *job) {
     const sl_call *call = job->call;
     const matmul_state *state = call->state;
     int64_t depth = job->pass ? job->pass->count : state->depth;
@@ -351,6 +417,15 @@ static sl_status matmul_run(const sl_job *job) {
                 call->kernels->gemm(&gemm);
             }
         }
+    }
+}
+
+static sl_status matmul_run(const sl_job *job) {
+    if (has_kernel(job->call)) {
+        multiply_by_kernel(job);
+    } else {
+        sl_contraction product = as_contraction(job->call);
+        sl_contraction_run(&product, job);
     }
     return SL_OK;
 }

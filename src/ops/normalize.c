@@ -1,13 +1,14 @@
-/* Layer, RMS, instance and batch normalisation. */
+/* Layer, RMS, instance, group and batch normalisation: by kernels for float32, else widened. */
 #include <inttypes.h>
 #include <math.h>
 
 #include "base/walk.h"
-#include "ops/support.h"
+#include "ops/standardize.h"
 
 typedef struct normalize_params {
     float epsilon;
     int64_t axis;     /* layer and RMS */
+    int64_t groups;   /* group; 0 for instance, where each channel is one */
     bool centred;     /* layer, as opposed to RMS */
     bool per_element; /* batch: statistics for each position, not each channel */
 } normalize_params;
@@ -17,13 +18,40 @@ typedef struct layer_state {
     bool expands[3]; /* for the scale and bias inputs: each row's part is copied to scratch */
 } layer_state;
 
+static sl_status require_floats(const sl_call *call) {
+    for (size_t i = 0; i < call->input_count; i++) {
+        if (call->inputs[i]) {
+            SL_TRY(sl_require_types(call, i, SL_FLOATS));
+        }
+    }
+    return SL_OK;
+}
+
+static bool has_kernel(const sl_call *call) {
+    bool all = true;
+    for (size_t i = 0; i < call->input_count; i++) {
+        all &= !call->inputs[i] || call->inputs[i]->dtype == SL_FLOAT32;
+    }
+    return all;
+}
+
+static double cost_of(const sl_call *call, double passes) {
+    double each = has_kernel(call) ? passes * SL_COST_PER_ELEMENT : SL_WIDENED_COST;
+    return each * (double)sl_tensor_count(call->outputs[0]);
+}
+
+static sl_standardization standardization_of(const sl_call *call, sl_moments moments) {
+    const normalize_params *params = call->params;
+    return (sl_standardization){.mean = moments.mean,
+                                .factor = 1 / sqrt(moments.variance + params->epsilon)};
+}
+
 static sl_status parse_epsilon(sl_attributes *attributes, void *params) {
     ((normalize_params *)params)->epsilon = sl_attribute_float(attributes, "epsilon", 1e-5F);
     return SL_OK;
 }
 
-static sl_status rms_parse(sl_attributes *attributes, void *params) {
-    ((normalize_params *)params)->axis = sl_attribute_int(attributes, "axis", -1);
+static sl_status parse_stash_type(sl_attributes *attributes, void *params) {
     int64_t stash_type = sl_attribute_int(attributes, "stash_type", SL_FLOAT32);
     if (stash_type != SL_FLOAT32) {
         return sl_fail(SL_CODE_UNSUPPORTED,
@@ -33,16 +61,26 @@ static sl_status rms_parse(sl_attributes *attributes, void *params) {
     return parse_epsilon(attributes, params);
 }
 
+static sl_status rms_parse(sl_attributes *attributes, void *params) {
+    ((normalize_params *)params)->axis = sl_attribute_int(attributes, "axis", -1);
+    return parse_stash_type(attributes, params);
+}
+
 static sl_status layer_parse(sl_attributes *attributes, void *params) {
     ((normalize_params *)params)->centred = true;
     return rms_parse(attributes, params);
+}
+
+/* Statistics have the stash type. */
+static sl_dtype layer_type(const sl_call *call, size_t output) {
+    return output == 0 ? sl_input_type(call, 0) : SL_FLOAT32;
 }
 
 static sl_status layer_infer(sl_call *call) {
     const normalize_params *params = call->params;
     layer_state *state = call->state;
     const sl_tensor *x = call->inputs[0];
-    SL_TRY(sl_require_float32(call));
+    SL_TRY(require_floats(call));
     SL_TRY(sl_resolve_axis(params->axis, x->rank, &state->axis));
     for (size_t i = 1; i < call->input_count; i++) {
         if (call->inputs[i] && !sl_tensor_broadcasts_to(call->inputs[i], x)) {
@@ -52,6 +90,7 @@ static sl_status layer_infer(sl_call *call) {
         }
     }
     sl_tensor statistic = *x;
+    statistic.dtype = layer_type(call, 1);
     for (int axis = state->axis; axis < x->rank; axis++) {
         statistic.dims[axis] = 1;
     }
@@ -65,7 +104,7 @@ static sl_status layer_infer(sl_call *call) {
         }
         *call->outputs[i] = statistic;
     }
-    return sl_infer_same(call);
+    return sl_tensor_make(call->op->type(call, 0), x->rank, x->dims, call->outputs[0]);
 }
 
 static sl_layout layer_layout(const sl_call *call, size_t input) {
@@ -87,7 +126,7 @@ static sl_status layer_prepare(sl_call *call, sl_work *work) {
     layer_state *state = call->state;
     const sl_tensor *x = call->inputs[0];
     int64_t count = sl_tensor_span(x, state->axis, x->rank);
-    for (size_t i = 1; i < 3; i++) {
+    for (size_t i = 1; has_kernel(call) && i < 3; i++) {
         const sl_tensor *input = sl_input_of(call, i);
         if (input) { /* one as large as the output may be in the output's memory */
             sl_tensor part = row_part(input, x, state->axis);
@@ -97,7 +136,7 @@ static sl_status layer_prepare(sl_call *call, sl_work *work) {
             work->scratch_bytes = i * (size_t)count * sizeof(float);
         }
     }
-    work->cost = 2 * SL_COST_PER_ELEMENT * (double)sl_tensor_count(x);
+    work->cost = cost_of(call, 2);
     sl_work_divide_outer(work, ~0U << state->axis);
     return SL_OK;
 }
@@ -121,26 +160,41 @@ static const float *row_operand(const sl_job *job, size_t input, int64_t offset)
     return expanded;
 }
 
-static sl_region row_starts(const sl_job *job, int first_axis) {
-    sl_region rows = job->region;
-    for (int axis = first_axis; axis < job->call->outputs[0]->rank; axis++) {
-        rows.count[axis] = 1;
+static void store_statistics(const sl_job *job, int64_t row, float mean, float inverse_deviation) {
+    if (sl_output_of(job->call, 1)) {
+        ((float *)job->outputs[1])[row] = mean;
     }
-    return rows;
+    if (sl_output_of(job->call, 2)) {
+        ((float *)job->outputs[2])[row] = inverse_deviation;
+    }
 }
 
-static sl_status layer_run(const sl_job *job) {
+static void layer_widened(const sl_job *job) {
+    const sl_call *call = job->call;
+    const sl_tensor *y = call->outputs[0];
+    bool centred = ((const normalize_params *)call->params)->centred;
+    int axis = ((const layer_state *)call->state)->axis;
+    sl_region row = sl_group_first(&job->region, y->rank, ~0U << axis);
+    do {
+        sl_standardization how = standardization_of(call, sl_group_measure(job, &row, centred));
+        how.scale = sl_operand_input(job, 1);
+        how.bias = sl_input_of(call, 2) ? sl_operand_input(job, 2) : (sl_operand){0};
+        sl_group_standardize(job, &row, &how);
+        store_statistics(job, sl_region_offset(&row, y) / sl_tensor_span(y, axis, y->rank),
+                         (float)how.mean, (float)how.factor);
+    } while (sl_group_next(&job->region, y->rank, ~0U << axis, &row));
+}
+
+static void layer_by_kernel(const sl_job *job) {
     const sl_call *call = job->call;
     const normalize_params *params = call->params;
     const layer_state *state = call->state;
     const sl_tensor *tensors[] = {call->outputs[0], call->inputs[0], call->inputs[1],
                                   sl_input_of(call, 2)};
-    float *means = sl_output_of(call, 1) ? job->outputs[1] : NULL;
-    float *inverse_deviations = sl_output_of(call, 2) ? job->outputs[2] : NULL;
     sl_normalize row = {.count = sl_tensor_span(tensors[0], state->axis, tensors[0]->rank),
                         .epsilon = params->epsilon,
                         .centred = params->centred};
-    sl_region rows = row_starts(job, state->axis);
+    sl_region rows = sl_group_first(&job->region, tensors[0]->rank, ~(~0U << state->axis));
     sl_walk walk;
     for (bool more = sl_walk_begin(&walk, &rows, tensors, 4); more; more = sl_walk_next(&walk)) {
         for (int64_t i = 0; i < walk.length; i++) {
@@ -150,14 +204,13 @@ static sl_status layer_run(const sl_job *job) {
             row.scale = row_operand(job, 1, walk.offset[2] + i * walk.step[2]);
             row.bias = row_operand(job, 2, walk.offset[3] + i * walk.step[3]);
             call->kernels->normalize(&row);
-            if (means) {
-                means[offset / row.count] = row.mean;
-            }
-            if (inverse_deviations) {
-                inverse_deviations[offset / row.count] = row.inverse_deviation;
-            }
+            store_statistics(job, offset / row.count, row.mean, row.inverse_deviation);
         }
     }
+}
+
+static sl_status layer_run(const sl_job *job) {
+    (has_kernel(job->call) ? layer_by_kernel : layer_widened)(job);
     return SL_OK;
 }
 
@@ -183,42 +236,112 @@ static void channel_footprint(const sl_call *call, size_t input, const sl_region
     }
 }
 
-static sl_status instance_infer(sl_call *call) {
-    const sl_tensor *x = call->inputs[0];
-    SL_TRY(sl_require_float32(call));
-    if (x->rank < 3) {
-        return sl_fail(SL_CODE_ARGUMENT,
-                       "the input is %s; it needs a batch, channels and a spatial axis",
-                       sl_tensor_text(x).text);
+/* Computes a part of one channel, whose scale and bias are element `index` of inputs 1 and 2. */
+static void standardize_channel(const sl_job *job, const sl_region *part, sl_moments moments,
+                                int64_t index) {
+    static const sl_tensor scalar = {.dtype = SL_FLOAT64};
+    double scale = sl_element_as_double(job->inputs[1], job->call->inputs[1]->dtype, index);
+    double bias = sl_element_as_double(job->inputs[2], job->call->inputs[2]->dtype, index);
+    sl_standardization how = standardization_of(job->call, moments);
+    how.factor *= scale;
+    how.bias = (sl_operand){&scalar, &bias};
+    sl_group_standardize(job, part, &how);
+}
+
+typedef struct group_state {
+    int64_t size;    /* channels in a group */
+    int64_t sharing; /* channels for each scale and bias: before opset 21, a whole group */
+} group_state;
+
+static sl_status group_parse(sl_attributes *attributes, void *params) {
+    int64_t groups = sl_attribute_int(attributes, "num_groups", 0);
+    if (groups < 1) {
+        return sl_fail(SL_CODE_FORMAT, "attribute \"num_groups\" must be given, and positive");
     }
-    sl_tensor channels = {.dtype = SL_FLOAT32, .rank = 1, .dims = {x->dims[1]}};
-    SL_TRY(check_coefficients(call, &channels));
+    ((normalize_params *)params)->groups = groups;
+    return parse_stash_type(attributes, params);
+}
+
+static sl_status group_infer(sl_call *call) {
+    int64_t groups = ((const normalize_params *)call->params)->groups;
+    group_state *state = call->state;
+    const sl_tensor *x = call->inputs[0];
+    SL_TRY(require_floats(call));
+    if (x->rank < (groups ? 2 : 3)) {
+        return sl_fail(SL_CODE_ARGUMENT, "the input is %s; it needs a batch%s",
+                       sl_tensor_text(x).text,
+                       groups ? " and channels" : ", channels and a spatial axis");
+    }
+    if (groups && x->dims[1] % groups != 0) {
+        return sl_fail(SL_CODE_ARGUMENT, "the channels of %s do not make %" PRId64 " equal groups",
+                       sl_tensor_text(x).text, groups);
+    }
+    bool shares = groups && call->opset < 21;
+    state->size = groups ? x->dims[1] / groups : 1;
+    state->sharing = shares ? state->size : 1;
+    sl_tensor wanted = {.dtype = x->dtype, .rank = 1, .dims = {shares ? groups : x->dims[1]}};
+    SL_TRY(check_coefficients(call, &wanted));
     return sl_infer_same(call);
 }
 
-static sl_status instance_prepare(sl_call *call, sl_work *work) {
-    work->cost = 3 * SL_COST_PER_ELEMENT * (double)sl_tensor_count(call->outputs[0]);
-    sl_work_divide_outer(work, ~0U << 2);
+static sl_status group_prepare(sl_call *call, sl_work *work) {
+    work->cost = cost_of(call, 3);
+    sl_work_divide(work, 0, 1);
+    sl_work_divide(work, 1, ((const group_state *)call->state)->size);
     return SL_OK;
 }
 
-static sl_status instance_run(const sl_job *job) {
+static void group_footprint(const sl_call *call, size_t input, const sl_region *region,
+                            sl_region *needed) {
+    int64_t sharing = ((const group_state *)call->state)->sharing;
+    channel_footprint(call, input, region, needed);
+    if (input > 0) {
+        needed->start[0] /= sharing;
+        needed->count[0] = sl_divide_up(needed->count[0], sharing);
+    }
+}
+
+static void group_by_kernel(const sl_job *job, const sl_region *group) {
     const sl_call *call = job->call;
-    const normalize_params *params = call->params;
+    const group_state *state = call->state;
     const sl_tensor *y = call->outputs[0];
+    int64_t area = sl_tensor_span(y, 2, y->rank);
+    int64_t offset = sl_region_offset(group, y);
+    sl_normalize row = {.count = state->size * area,
+                        .x = (const float *)job->inputs[0] + offset,
+                        .y = (float *)job->outputs[0] + offset,
+                        .epsilon = ((const normalize_params *)call->params)->epsilon,
+                        .centred = true};
+    call->kernels->normalize(&row);
+    for (int64_t c = 0; c < state->size; c++) {
+        int64_t index = (group->start[1] + c) / state->sharing;
+        const float *scale = (const float *)job->inputs[1] + index;
+        const float *bias = (const float *)job->inputs[2] + index;
+        float *map = row.y + c * area;
+        call->kernels->binary(SL_MULTIPLY, map, map, 1, scale, 0, area);
+        call->kernels->binary(SL_ADD, map, map, 1, bias, 0, area);
+    }
+}
+
+static void group_widened(const sl_job *job, const sl_region *group) {
+    const group_state *state = job->call->state;
+    sl_moments moments = sl_group_measure(job, group, true);
+    sl_region part = *group;
+    part.count[1] = state->sharing;
+    for (; part.start[1] < group->start[1] + state->size; part.start[1] += state->sharing) {
+        standardize_channel(job, &part, moments, part.start[1] / state->sharing);
+    }
+}
+
+static sl_status group_run(const sl_job *job) {
     const sl_region *region = &job->region;
-    const float *scale = job->inputs[1];
-    const float *bias = job->inputs[2];
-    sl_normalize row = {
-        .count = sl_tensor_span(y, 2, y->rank), .epsilon = params->epsilon, .centred = true};
-    for (int64_t n = region->start[0]; n < region->start[0] + region->count[0]; n++) {
-        for (int64_t c = region->start[1]; c < region->start[1] + region->count[1]; c++) {
-            int64_t offset = (n * y->dims[1] + c) * row.count;
-            row.x = (const float *)job->inputs[0] + offset;
-            row.y = (float *)job->outputs[0] + offset;
-            call->kernels->normalize(&row);
-            call->kernels->binary(SL_MULTIPLY, row.y, row.y, 1, scale + c, 0, row.count);
-            call->kernels->binary(SL_ADD, row.y, row.y, 1, bias + c, 0, row.count);
+    sl_region group = *region;
+    group.count[0] = 1;
+    group.count[1] = ((const group_state *)job->call->state)->size;
+    for (; group.start[0] < region->start[0] + region->count[0]; group.start[0]++) {
+        for (int64_t c = 0; c < region->count[1]; c += group.count[1]) {
+            group.start[1] = region->start[1] + c;
+            (has_kernel(job->call) ? group_by_kernel : group_widened)(job, &group);
         }
     }
     return SL_OK;
@@ -242,7 +365,7 @@ static sl_status batch_parse(sl_attributes *attributes, void *params) {
 static sl_status batch_infer(sl_call *call) {
     const normalize_params *params = call->params;
     const sl_tensor *x = call->inputs[0];
-    SL_TRY(sl_require_float32(call));
+    SL_TRY(require_floats(call));
     for (size_t i = 1; i < call->output_count; i++) {
         if (call->outputs[i]) {
             return refuse_training();
@@ -269,8 +392,10 @@ static sl_layout batch_layout(const sl_call *call, size_t input) {
 }
 
 static sl_status batch_prepare(sl_call *call, sl_work *work) {
+    work->cost = cost_of(call, 1);
     work->scratch_bytes = 2 * sl_tensor_bytes(call->state);
-    return sl_prepare_pointwise(call, work);
+    sl_work_divide_outer(work, 0);
+    return SL_OK;
 }
 
 /* y = x * factor + shift along one row of a walk over y, x and the coefficients. */
@@ -298,7 +423,23 @@ static void scale_row(const sl_job *job, const sl_walk *walk, const float *facto
     }
 }
 
-static sl_status batch_run(const sl_job *job) {
+static void batch_widened(const sl_job *job) {
+    const sl_call *call = job->call;
+    int rank = call->outputs[0]->rank;
+    uint32_t whole = ((const normalize_params *)call->params)->per_element ? 1 : ~(1U << 1);
+    sl_region part = sl_group_first(&job->region, rank, whole);
+    do {
+        int64_t index = 0;
+        for (int axis = 1; axis < rank; axis++) {
+            index += part.start[axis] * sl_tensor_stride_in(call->state, rank, axis);
+        }
+        sl_moments moments = {sl_element_as_double(job->inputs[3], call->inputs[3]->dtype, index),
+                              sl_element_as_double(job->inputs[4], call->inputs[4]->dtype, index)};
+        standardize_channel(job, &part, moments, index);
+    } while (sl_group_next(&job->region, rank, whole, &part));
+}
+
+static void batch_by_kernel(const sl_job *job) {
     const sl_call *call = job->call;
     const normalize_params *params = call->params;
     const sl_tensor *view = call->state;
@@ -322,71 +463,37 @@ static sl_status batch_run(const sl_job *job) {
          more = sl_walk_next(&walk)) {
         scale_row(job, &walk, factors, shifts);
     }
+}
+
+static sl_status batch_run(const sl_job *job) {
+    (has_kernel(job->call) ? batch_by_kernel : batch_widened)(job);
     return SL_OK;
 }
 
+#define NORMALIZES(op_name, first_opset, least, most)                                       \
+    .name = (op_name), .since = (first_opset), .min_inputs = (least), .max_inputs = (most), \
+    .traits = SL_OP_IN_PLACE, .params_size = sizeof(normalize_params)
+
+#define BY_ROW                                                                       \
+    .state_size = sizeof(layer_state), .infer = layer_infer, .layout = layer_layout, \
+    .prepare = layer_prepare, .footprint = sl_footprint_pointwise, .run = layer_run
+
+#define BY_GROUP                                                                       \
+    .state_size = sizeof(group_state), .infer = group_infer, .prepare = group_prepare, \
+    .footprint = group_footprint, .run = group_run
+
+/* ONNX Runtime's optimiser writes LayerNormalization into graphs of any opset. */
 static const sl_op rows[] = {
-    {
-        .name = "LayerNormalization",
-        .since = 1, /* ONNX Runtime's optimiser writes it into older graphs too */
-        .min_inputs = 2,
-        .max_inputs = 3,
-        .max_outputs = 3,
-        .traits = SL_OP_IN_PLACE,
-        .params_size = sizeof(normalize_params),
-        .state_size = sizeof(layer_state),
-        .parse = layer_parse,
-        .infer = layer_infer,
-        .layout = layer_layout,
-        .prepare = layer_prepare,
-        .footprint = sl_footprint_pointwise,
-        .run = layer_run,
-    },
-    {
-        .name = "RMSNormalization",
-        .since = 23,
-        .min_inputs = 2,
-        .max_inputs = 2,
-        .traits = SL_OP_IN_PLACE,
-        .params_size = sizeof(normalize_params),
-        .state_size = sizeof(layer_state),
-        .parse = rms_parse,
-        .infer = layer_infer,
-        .layout = layer_layout,
-        .prepare = layer_prepare,
-        .footprint = sl_footprint_pointwise,
-        .run = layer_run,
-    },
-    {
-        .name = "InstanceNormalization",
-        .since = 6,
-        .min_inputs = 3,
-        .max_inputs = 3,
-        .traits = SL_OP_IN_PLACE,
-        .params_size = sizeof(normalize_params),
-        .parse = parse_epsilon,
-        .infer = instance_infer,
-        .prepare = instance_prepare,
-        .footprint = channel_footprint,
-        .run = instance_run,
-    },
-    {
-        .name = "BatchNormalization",
-        .since = 6,
-        .min_inputs = 5,
-        .max_inputs = 5,
-        .max_outputs = 5,
-        .traits = SL_OP_IN_PLACE,
-        .params_size = sizeof(normalize_params),
-        .state_size = sizeof(sl_tensor),
-        .parse = batch_parse,
-        .infer = batch_infer,
-        .layout = batch_layout,
-        .arrange = sl_arrange_like_input,
-        .prepare = batch_prepare,
-        .footprint = channel_footprint,
-        .run = batch_run,
-    },
+    {NORMALIZES("LayerNormalization", 1, 2, 3), BY_ROW, .max_outputs = 3, .parse = layer_parse,
+     .type = layer_type},
+    {NORMALIZES("RMSNormalization", 23, 2, 2), BY_ROW, .parse = rms_parse,
+     .type = sl_type_of_second_input},
+    {NORMALIZES("InstanceNormalization", 6, 3, 3), BY_GROUP, .parse = parse_epsilon},
+    {NORMALIZES("GroupNormalization", 18, 3, 3), BY_GROUP, .parse = group_parse},
+    {NORMALIZES("BatchNormalization", 6, 5, 5), .max_outputs = 5, .state_size = sizeof(sl_tensor),
+     .parse = batch_parse, .infer = batch_infer, .layout = batch_layout,
+     .arrange = sl_arrange_like_input, .prepare = batch_prepare, .footprint = channel_footprint,
+     .run = batch_run},
 };
 
 SL_OP_FAMILY(normalize, rows);

@@ -22,6 +22,7 @@ static const char *types_text(sl_types types) {
     switch (types) {
     case SL_FLOATS: return "floats";
     case SL_SIGNED: return "signed integers";
+    case SL_INTEGERS: return "integers";
     case SL_BOOLS: return "bools";
     case SL_SIGNED_NUMBERS: return "floats or signed integers";
     default: return "numbers";
@@ -45,6 +46,25 @@ sl_status sl_require_same_type(const sl_call *call, size_t input, size_t model) 
                        sl_tensor_text(call->inputs[model]).text, input,
                        sl_tensor_text(call->inputs[input]).text);
     }
+    return SL_OK;
+}
+
+sl_status sl_require_indices(const sl_call *call, size_t input) {
+    sl_dtype dtype = call->inputs[input]->dtype;
+    if (dtype != SL_INT64 && dtype != SL_INT32) {
+        return sl_fail(SL_CODE_ARGUMENT, "the indices are %s; they must be int32 or int64",
+                       sl_tensor_text(call->inputs[input]).text);
+    }
+    return SL_OK;
+}
+
+sl_status sl_parse_dtype(sl_attributes *attributes, const char *name, sl_dtype *dtype) {
+    int64_t code = sl_attribute_int(attributes, name, SL_DTYPE_NONE);
+    if (code != SL_DTYPE_NONE &&
+        (code < 0 || code > INT8_MAX || sl_dtype_bytes((sl_dtype)code) == 0)) {
+        return sl_fail(SL_CODE_UNSUPPORTED, "attribute \"%s\" cannot be %" PRId64, name, code);
+    }
+    *dtype = (sl_dtype)code;
     return SL_OK;
 }
 

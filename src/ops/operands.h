@@ -9,6 +9,7 @@ typedef enum sl_types {
     SL_SIGNED = 1 << 1,
     SL_UNSIGNED = 1 << 2,
     SL_BOOLS = 1 << 3,
+    SL_INTEGERS = SL_SIGNED | SL_UNSIGNED,
     SL_SIGNED_NUMBERS = SL_FLOATS | SL_SIGNED,
     SL_NUMBERS = SL_SIGNED_NUMBERS | SL_UNSIGNED,
     SL_ALL_TYPES = SL_NUMBERS | SL_BOOLS
@@ -17,6 +18,12 @@ typedef enum sl_types {
 /* These also fail if the input is left out. */
 sl_status sl_require_types(const sl_call *call, size_t input, sl_types types);
 sl_status sl_require_same_type(const sl_call *call, size_t input, size_t model);
+
+/* Fails unless an input is int32 or int64. */
+sl_status sl_require_indices(const sl_call *call, size_t input);
+
+/* Reads an attribute that names a type of whole bytes; SL_DTYPE_NONE when absent. */
+sl_status sl_parse_dtype(sl_attributes *attributes, const char *name, sl_dtype *dtype);
 
 /* Fails if an optional input is present and is not a single element of `dtype`. */
 sl_status sl_require_scalar(const sl_call *call, size_t input, sl_dtype dtype);

@@ -36,6 +36,10 @@ static const sl_rule identity = {.types = SL_FLOATS, SL_KERNEL(SL_CLAMP), .unary
 
 const sl_pointwise sl_pointwise_identity = {&identity, -INFINITY, INFINITY};
 
+static bool takes_two(const sl_rule *rule) {
+    return !rule->unary && !rule->shaped;
+}
+
 static void apply_to_reals(const sl_pointwise *pointwise, sl_number *a, const sl_number *b,
                            int64_t count) {
     const sl_rule *rule = pointwise->rule;
@@ -61,7 +65,8 @@ static sl_status apply_widened(const sl_pointwise *pointwise, const sl_job *job,
                                sl_operand b) {
     const sl_rule *rule = pointwise->rule;
     const sl_tensor *tensors[] = {job->call->outputs[0], a.tensor, b.tensor};
-    bool real = sl_dtype_is_float(a.tensor->dtype) || sl_dtype_is_float(b.tensor->dtype);
+    bool real =
+        !rule->integer || sl_dtype_is_float(a.tensor->dtype) || sl_dtype_is_float(b.tensor->dtype);
     sl_number left[SL_NUMBER_STRIP];
     sl_number right[SL_NUMBER_STRIP];
     sl_walk walk;
@@ -71,14 +76,14 @@ static sl_status apply_widened(const sl_pointwise *pointwise, const sl_job *job,
             int64_t count = sl_min(SL_NUMBER_STRIP, walk.length - first);
             sl_numbers_load(left, real, a.data, a.tensor->dtype,
                             walk.offset[1] + first * walk.step[1], walk.step[1], count);
-            if (rule->binary) {
+            if (takes_two(rule)) {
                 sl_numbers_load(right, real, b.data, b.tensor->dtype,
                                 walk.offset[2] + first * walk.step[2], walk.step[2], count);
             }
             if (real) {
                 apply_to_reals(pointwise, left, right, count);
             } else {
-                SL_TRY(apply_to_integers(rule, left, rule->binary ? right : left, count,
+                SL_TRY(apply_to_integers(rule, left, takes_two(rule) ? right : left, count,
                                          sl_dtype_is_signed(b.tensor->dtype)));
             }
             sl_numbers_store(left, real, job->outputs[0], tensors[0]->dtype,
@@ -102,7 +107,7 @@ static bool has_kernel(const sl_pointwise *pointwise, const sl_call *call) {
 sl_status sl_pointwise_apply(const sl_pointwise *pointwise, const sl_job *job, sl_operand a,
                              sl_operand b) {
     const sl_call *call = job->call;
-    bool binary = pointwise->rule->binary;
+    bool binary = takes_two(pointwise->rule);
     if (!has_kernel(pointwise, call)) {
         return apply_widened(pointwise, job, a, binary ? b : a);
     }

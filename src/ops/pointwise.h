@@ -36,12 +36,14 @@ typedef struct sl_rule {
     sl_function function;
     bool divides; /* an integer second operand must not be 0 */
 
-    /* For floats. Exactly one is set, and says how many operands there are. */
+    /* For floats. Exactly one is set, and says how many operands there are. A rule for integers
+     * alone sets none, and is always given two. */
     double (*unary)(double x);
     double (*shaped)(double x, double alpha, double beta);
     double (*binary)(double a, double b);
 
-    /* `is_signed` describes the last operand. With one operand, `b` repeats `a`. */
+    /* `is_signed` describes the last operand. With one operand, `b` repeats `a`. Without this,
+     * integers go by way of float64. */
     uint64_t (*integer)(uint64_t a, uint64_t b, bool is_signed);
 } sl_rule;
 

@@ -5,10 +5,15 @@
 #include "ops/geometry.h"
 #include "ops/support.h"
 
+enum {
+    SCALAR_SLOWDOWN = 8 /* Lp norms have no kernel, so they take a vector's lanes one by one */
+};
+
 typedef struct pool_params {
     sl_geometry_params geometry;
     bool counts_padding;
     bool column_major; /* indices */
+    double power;      /* of an Lp norm */
 } pool_params;
 
 static sl_status pool_parse(sl_attributes *attributes, pool_params *params) {
@@ -32,8 +37,15 @@ static sl_status average_pool_parse(sl_attributes *attributes, void *params) {
     return pool_parse(attributes, pool);
 }
 
-static sl_dtype max_pool_type(const sl_call *call, size_t output) {
-    return output == 0 ? sl_input_type(call, 0) : SL_INT64;
+static sl_status parse_power(sl_attributes *attributes, void *params) {
+    pool_params *pool = params;
+    pool->power = (double)sl_attribute_int(attributes, "p", 2);
+    return pool->power > 0 ? SL_OK : sl_fail(SL_CODE_FORMAT, "attribute \"p\" must be positive");
+}
+
+static sl_status lp_pool_parse(sl_attributes *attributes, void *params) {
+    SL_TRY(parse_power(attributes, params));
+    return pool_parse(attributes, params);
 }
 
 static sl_status pool_infer(sl_call *call) {
@@ -121,6 +133,36 @@ static void take_maxima_and_indices(const sl_job *job, sl_window_run *run) {
                                      params->column_major);
         }
     }
+}
+
+static double magnitude_to_the(double power, double x) {
+    return power == 2 ? x * x : pow(fabs(x), power);
+}
+
+static void take_norms(const sl_job *job, sl_window_run *run) {
+    double power = ((const pool_params *)job->call->params)->power;
+    const sl_window *window = &run->window;
+    for (int64_t pixel = 0; pixel < window->pixels; pixel++) {
+        for (int64_t channel = 0; channel < window->channels; channel++) {
+            int64_t at = pixel * window->x_stride + channel;
+            double sum = 0;
+            for (int64_t tap = 0; tap < window->tap_count; tap++) {
+                sum += magnitude_to_the(power, window->x[at + window->tap_offsets[tap]]);
+            }
+            window->y[pixel * window->y_stride + channel] = (float)pow(sum, 1 / power);
+        }
+    }
+}
+
+static sl_status lp_pool_prepare(sl_call *call, sl_work *work) {
+    sl_windows_prepare(call->state, call->kernels, work);
+    work->cost *= SCALAR_SLOWDOWN;
+    return SL_OK;
+}
+
+static sl_status lp_pool_run(const sl_job *job) {
+    sl_windows_visit(job->call->state, job, take_norms);
+    return SL_OK;
 }
 
 static sl_status average_pool_run(const sl_job *job) {
@@ -217,6 +259,32 @@ static sl_status global_max_run(const sl_job *job) {
     return SL_OK;
 }
 
+static sl_status global_lp_prepare(sl_call *call, sl_work *work) {
+    work->cost = SCALAR_SLOWDOWN * SL_COST_PER_ELEMENT * (double)sl_tensor_count(call->inputs[0]);
+    sl_work_divide(work, 0, 1);
+    sl_work_divide(work, 1, SL_CACHE_LINE);
+    return SL_OK;
+}
+
+static sl_status global_lp_run(const sl_job *job) {
+    double power = ((const pool_params *)job->call->params)->power;
+    const sl_tensor *input = job->call->inputs[0];
+    const sl_region *region = &job->region;
+    const float *x = job->inputs[0];
+    int64_t channels = input->dims[1];
+    int64_t area = sl_tensor_span(input, 2, input->rank);
+    for (int64_t n = region->start[0]; n < region->start[0] + region->count[0]; n++) {
+        for (int64_t c = region->start[1]; c < region->start[1] + region->count[1]; c++) {
+            double sum = 0;
+            for (int64_t pixel = 0; pixel < area; pixel++) {
+                sum += magnitude_to_the(power, x[(n * area + pixel) * channels + c]);
+            }
+            ((float *)job->outputs[0])[n * channels + c] = (float)pow(sum, 1 / power);
+        }
+    }
+    return SL_OK;
+}
+
 typedef struct lrn_params {
     float alpha, beta, bias;
     int64_t size;
@@ -288,17 +356,20 @@ static sl_status lrn_run(const sl_job *job) {
 
 #define WINDOW_POOL(op_name)                                                              \
     POOL(op_name), .params_size = sizeof(pool_params), .state_size = sizeof(sl_geometry), \
-                   .infer = pool_infer, .prepare = pool_prepare, .footprint = pool_footprint
+                   .infer = pool_infer, .footprint = pool_footprint
 
-#define GLOBAL_POOL(op_name) \
-    POOL(op_name), .infer = global_infer, .prepare = global_prepare, .footprint = global_footprint
+#define GLOBAL_POOL(op_name) POOL(op_name), .infer = global_infer, .footprint = global_footprint
 
 static const sl_op rows[] = {
-    {WINDOW_POOL("MaxPool"), .max_outputs = 2, .parse = max_pool_parse, .type = max_pool_type,
-     .run = max_pool_run},
-    {WINDOW_POOL("AveragePool"), .parse = average_pool_parse, .run = average_pool_run},
-    {GLOBAL_POOL("GlobalAveragePool"), .run = global_average_run},
-    {GLOBAL_POOL("GlobalMaxPool"), .run = global_max_run},
+    {WINDOW_POOL("MaxPool"), .max_outputs = 2, .parse = max_pool_parse,
+     .type = sl_type_values_and_indices, .prepare = pool_prepare, .run = max_pool_run},
+    {WINDOW_POOL("AveragePool"), .parse = average_pool_parse, .prepare = pool_prepare,
+     .run = average_pool_run},
+    {WINDOW_POOL("LpPool"), .parse = lp_pool_parse, .prepare = lp_pool_prepare, .run = lp_pool_run},
+    {GLOBAL_POOL("GlobalAveragePool"), .prepare = global_prepare, .run = global_average_run},
+    {GLOBAL_POOL("GlobalMaxPool"), .prepare = global_prepare, .run = global_max_run},
+    {GLOBAL_POOL("GlobalLpPool"), .params_size = sizeof(pool_params), .parse = parse_power,
+     .prepare = global_lp_prepare, .run = global_lp_run},
     {
         POOL("LRN"),
         .params_size = sizeof(lrn_params),

@@ -161,13 +161,7 @@ static sl_status random_parse(sl_attributes *attributes, void *params) {
         random->is_seeded = true;
         memcpy(&random->seed, &(double){seed->real}, sizeof random->seed);
     }
-    int64_t dtype = sl_attribute_int(attributes, "dtype", SL_DTYPE_NONE);
-    if (dtype != SL_DTYPE_NONE &&
-        (dtype < 0 || dtype > INT8_MAX || sl_dtype_bytes((sl_dtype)dtype) == 0)) {
-        return sl_fail(SL_CODE_UNSUPPORTED, "attribute \"dtype\" cannot be %" PRId64, dtype);
-    }
-    random->dtype = (sl_dtype)dtype;
-    return SL_OK;
+    return sl_parse_dtype(attributes, "dtype", &random->dtype);
 }
 
 static sl_status uniform_like_parse(sl_attributes *attributes, void *params) {

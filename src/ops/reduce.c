@@ -11,7 +11,11 @@ typedef enum reduction {
     SUM,
     MEAN,
     PRODUCT,
-    NORM,
+    MAGNITUDES,
+    SQUARES,
+    NORM, /* this and the next two take integers by way of float64 */
+    LOG_OF_SUM,
+    LOG_OF_EXPONENTIALS,
     LEAST,
     GREATEST
 } reduction;
@@ -149,18 +153,42 @@ static double add_square(double total, double x) {
     return total + x * x;
 }
 
+static uint64_t add_square_of_integer(uint64_t total, uint64_t x, bool is_signed) {
+    (void)is_signed;
+    return total + x * x;
+}
+
+static double add_magnitude(double total, double x) {
+    return total + fabs(x);
+}
+
+static uint64_t add_magnitude_of_integer(uint64_t total, uint64_t x, bool is_signed) {
+    return is_signed && (int64_t)x < 0 ? total - x : total + x;
+}
+
+/* log(exp(total) + exp(x)), without overflow. Equal infinities have no difference to take. */
+static double add_exponential(double total, double x) {
+    return total == x ? x + M_LN2 : fmax(total, x) + log1p(exp(-fabs(total - x)));
+}
+
 static void begin_reducer(reducer *self, const sl_job *job) {
-    static const sl_rule squares = {.binary = add_square};
+    static const sl_rule squares = {.binary = add_square, .integer = add_square_of_integer};
+    static const sl_rule magnitudes = {.binary = add_magnitude,
+                                       .integer = add_magnitude_of_integer};
+    static const sl_rule exponentials = {.binary = add_exponential};
     static const sl_rule *const rules[] = {
-        [SUM] = &sl_rule_add, [MEAN] = &sl_rule_add,      [PRODUCT] = &sl_rule_multiply,
-        [NORM] = &squares,    [LEAST] = &sl_rule_minimum, [GREATEST] = &sl_rule_maximum};
+        [SUM] = &sl_rule_add,          [MEAN] = &sl_rule_add,
+        [PRODUCT] = &sl_rule_multiply, [MAGNITUDES] = &magnitudes,
+        [SQUARES] = &squares,          [NORM] = &squares,
+        [LOG_OF_SUM] = &sl_rule_add,   [LOG_OF_EXPONENTIALS] = &exponentials,
+        [LEAST] = &sl_rule_minimum,    [GREATEST] = &sl_rule_maximum};
     const sl_tensor *x = job->call->inputs[0];
     reduction kind = reduction_of(job->call);
     *self = (reducer){.job = job,
                       .kind = kind,
                       .rule = rules[kind],
                       .dtype = x->dtype,
-                      .real = sl_dtype_is_float(x->dtype) || kind == NORM,
+                      .real = sl_dtype_is_float(x->dtype) || (kind >= NORM && kind < LEAST),
                       .term_count = 1};
     sl_region terms = {{0}, {0}};
     for (int axis = 0; axis < x->rank; axis++) {
@@ -174,6 +202,9 @@ static sl_number first_total(const reducer *self) {
     if (self->kind >= LEAST) {
         return sl_number_limit(self->dtype, self->kind == LEAST);
     }
+    if (self->kind == LOG_OF_EXPONENTIALS) {
+        return (sl_number){.real = -INFINITY};
+    }
     bool one = self->kind == PRODUCT;
     return self->real ? (sl_number){.real = one} : (sl_number){.integer = one};
 }
@@ -181,6 +212,8 @@ static sl_number first_total(const reducer *self) {
 static sl_number finish_total(const reducer *self, sl_number total) {
     if (self->kind == NORM) {
         total.real = sqrt(total.real);
+    } else if (self->kind == LOG_OF_SUM) {
+        total.real = log(total.real);
     } else if (self->kind == MEAN && self->real) {
         total.real /= (double)self->term_count;
     } else if (self->kind == MEAN && self->term_count > 0) {
@@ -380,6 +413,14 @@ static const sl_op rows[] = {
     {AXES_INPUT("ReduceProd", 18, PRODUCT)},
     {AXES_ATTRIBUTE("ReduceL2", NORM)},
     {AXES_INPUT("ReduceL2", 18, NORM)},
+    {AXES_ATTRIBUTE("ReduceL1", MAGNITUDES)},
+    {AXES_INPUT("ReduceL1", 18, MAGNITUDES)},
+    {AXES_ATTRIBUTE("ReduceSumSquare", SQUARES)},
+    {AXES_INPUT("ReduceSumSquare", 18, SQUARES)},
+    {AXES_ATTRIBUTE("ReduceLogSum", LOG_OF_SUM)},
+    {AXES_INPUT("ReduceLogSum", 18, LOG_OF_SUM)},
+    {AXES_ATTRIBUTE("ReduceLogSumExp", LOG_OF_EXPONENTIALS)},
+    {AXES_INPUT("ReduceLogSumExp", 18, LOG_OF_EXPONENTIALS)},
     {AXES_ATTRIBUTE("ReduceMin", LEAST)},
     {AXES_INPUT("ReduceMin", 18, LEAST)},
     {AXES_ATTRIBUTE("ReduceMax", GREATEST)},

@@ -4,7 +4,7 @@
 
 #include "ops/op.h"
 
-/* Whether an inferred call is a Softmax over the last axis alone. */
+/* Whether an inferred call is a float32 Softmax over the last axis alone. */
 bool sl_is_softmax_of_rows(const sl_call *call);
 
 #endif

@@ -51,6 +51,10 @@ sl_dtype sl_type_int64(const sl_call *call, size_t output) {
     return SL_INT64;
 }
 
+sl_dtype sl_type_values_and_indices(const sl_call *call, size_t output) {
+    return output == 0 ? sl_input_type(call, 0) : SL_INT64;
+}
+
 sl_dtype sl_type_of_second_input(const sl_call *call, size_t output) {
     (void)output;
     return sl_input_type(call, 1);

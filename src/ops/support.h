@@ -2,10 +2,22 @@
 #ifndef SL_OPS_SUPPORT_H
 #define SL_OPS_SUPPORT_H
 
+#include <inttypes.h>
+
 #include "ops/op.h"
 
 /* Turns an axis in [-rank, rank) into one in [0, rank), or fails. */
 sl_status sl_resolve_axis(int64_t axis, int rank, int *resolved);
+
+/* The same for an index along an axis of `tensor`, in place. */
+static inline sl_status sl_resolve_index(int64_t *index, const sl_tensor *tensor, int axis) {
+    if (*index < -tensor->dims[axis] || *index >= tensor->dims[axis]) {
+        return sl_fail(SL_CODE_ARGUMENT, "index %" PRId64 " is outside axis %d of %s", *index, axis,
+                       sl_tensor_text(tensor).text);
+    }
+    *index += *index < 0 ? tensor->dims[axis] : 0;
+    return SL_OK;
+}
 
 /* Fails as unsupported unless every input that is present is float32. */
 sl_status sl_require_float32(const sl_call *call);
@@ -19,6 +31,9 @@ sl_dtype sl_input_type(const sl_call *call, size_t input);
 
 /* type: int64, for every output. */
 sl_dtype sl_type_int64(const sl_call *call, size_t output);
+
+/* type: input 0's, then int64. */
+sl_dtype sl_type_values_and_indices(const sl_call *call, size_t output);
 
 /* type: input 1's, for every output. */
 sl_dtype sl_type_of_second_input(const sl_call *call, size_t output);

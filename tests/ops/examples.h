@@ -14,8 +14,8 @@ enum {
 typedef struct example {
     const char *name; /* of an operator, or NULL for the internal `op` with its `params` */
 
-    /* Dimensions, after "i" for int64 or "b" for bool. Values follow "=", or else are random. An
-     * input that is left out is "-". */
+    /* Dimensions, after "i" for int64, "c" for int8, "d" for float64 or "b" for bool. Values follow
+     * "=", or else are random. An input that is left out is "-". */
     const char *inputs[MOST_INPUTS];
     sl_attribute attributes[5];
     size_t extra_outputs;
@@ -163,6 +163,35 @@ static const example examples[] = {
     {"CumSum", .inputs = {"3 7 19 70", "i = 2"}, {INT("reverse", 1)}},
     {"ConstantOfShape", .inputs = {"i 3 = 7 19 70"}},
     {"Range", .inputs = {"= 0", "= 500", "= 0.25"}},
+    {"MatMul", .inputs = {"d 3 1 5 20", "d 2 20 70"}},
+    {"MatMul", .inputs = {"i 5 9 300", "i 300"}},
+    {"Gemm", .inputs = {"d 20 11", "d 70 20", "d 11 1"}, {INT("transA", 1), INT("transB", 1)}},
+    {"Einsum", .inputs = {"3 1 9 5 9", "2 5 4 70", "4"}, {TEXT("equation", "...iji,...jkl,k->l...i")}},
+    {"LogSoftmax", .inputs = {"5 7 9 11"}, {INT("axis", 2)}, .opset = 11},
+    {"LpNormalization", .inputs = {"d 5 70 17"}, {INT("axis", 1)}},
+    {"LayerNormalization", .inputs = {"d 9 5 7 11", "d 9 1 7 1", "d 11"}, {INT("axis", 2)},
+     .extra_outputs = 2},
+    {"BatchNormalization", .inputs = {"d 2 7 9 11", "7", "7", "7", "7"}, {REAL("epsilon", 2)}},
+    {"GroupNormalization", .inputs = {"3 12 9 11", "12", "12"}, {INT("num_groups", 4)}},
+    {"GroupNormalization", .inputs = {"d 3 12 9 11", "d 4", "d 4"}, {INT("num_groups", 4)},
+     .opset = 18},
+    {"MeanVarianceNormalization", .inputs = {"3 12 9 11"}},
+    {"LpPool", .inputs = {"2 20 13 15"}, {INTS("kernel_shape", 3, 2), INTS("pads", 1, 1, 2, 1)}},
+    {"GlobalLpPool", .inputs = {"2 70 5 7"}, {INT("p", 3)}},
+    {"ScatterElements", .inputs = {"4 7 9 80", "i 3 11 9 70", "3 11 9 70"}, {INT("axis", 1)}},
+    {"ScatterND", .inputs = {"5 7 9 70", "i 5 11 2", "5 11 9 70"}, {TEXT("reduction", "add")}},
+    {"TopK", .inputs = {"i 3 40 9 17", "i 1 = 5"}, {INT("axis", 1)}, .extra_outputs = 1},
+    {"OneHot", .inputs = {"i 9 7 70", "i = 11", "2"}, {INT("axis", 1)}},
+    {"EyeLike", .inputs = {"70 190"}, {INT("k", 40)}},
+    {"DepthToSpace", .inputs = {"2 18 9 21"}, {INT("blocksize", 3), TEXT("mode", "CRD")}},
+    {"SpaceToDepth", .inputs = {"2 5 18 40"}, {INT("blocksize", 2)}},
+    {"Compress", .inputs = {"3 7 9 70", "b 6 = 0 1 1 0 0 1"}, {INT("axis", 1)}},
+    {"ReverseSequence", .inputs = {"7 4 9 70", "i 4 = 7 0 3 1"}},
+    {"CenterCropPad", .inputs = {"3 7 19 70", "i 4 = 3 12 10 81"}},
+    {"QuantizeLinear", .inputs = {"3 7 9 70", "7", "c 7"}},
+    {"DequantizeLinear", .inputs = {"c 3 7 9 70", "3 7 9 5", "c 3 7 9 5"},
+     {INT("axis", 3), INT("block_size", 16)}},
+    {"DynamicQuantizeLinear", .inputs = {"3 7 9 70"}, .extra_outputs = 2},
 };
 /* clang-format on */
 

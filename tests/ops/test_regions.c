@@ -51,18 +51,22 @@ static void add_input(bench *b, size_t input, sl_tensor tensor, const char *valu
     char *element = b->contents[input];
     for (int64_t i = 0; i < sl_tensor_count(&tensor); i++) {
         char *end = NULL;
-        float spread = tensor.dtype == SL_FLOAT32 ? 1 : 3;
+        float spread = sl_dtype_is_float(tensor.dtype) ? 1 : 3;
         float value = values ? strtof(values, &end) : spread * random_float(&b->seed);
         values = end;
-        value = tensor.dtype == SL_FLOAT32 ? value : truncf(value);
+        value = sl_dtype_is_float(tensor.dtype) ? value : truncf(value);
         sl_convert(element, tensor.dtype, 1, &value, SL_FLOAT32, 1, 1);
         element += sl_dtype_bytes(tensor.dtype);
     }
 }
 
 static void add_input_from(bench *b, size_t input, const char *text) {
-    sl_tensor tensor = {.dtype = *text == 'i' ? SL_INT64 : *text == 'b' ? SL_BOOL : SL_FLOAT32};
-    text += strspn(text, "ib ");
+    sl_tensor tensor = {.dtype = *text == 'i'   ? SL_INT64
+                                 : *text == 'b' ? SL_BOOL
+                                 : *text == 'd' ? SL_FLOAT64
+                                 : *text == 'c' ? SL_INT8
+                                                : SL_FLOAT32};
+    text += strspn(text, "ibcd ");
     for (char *end = NULL; *text && *text != '='; text = end + strspn(end, " ")) {
         tensor.dims[tensor.rank++] = strtol(text, &end, 10);
     }
@@ -427,6 +431,14 @@ static const struct {
     {{"Pad", .inputs = {"1 2 9", "i 6 = 0 0 3 0 0 3"}, {TEXT("mode", "reflect")}},
      0, {0, 5}, {0, 4}},
     {{"Tile", .inputs = {"1 2 9", "i 3 = 1 1 3"}}, 0, {11, 4}, {2, 4}},
+    {{"DepthToSpace", .inputs = {"1 8 9 3"}, {INT("blocksize", 2)}}, 0, {4, 4}, {2, 2}},
+    {{"SpaceToDepth", .inputs = {"1 2 18 4"}, {INT("blocksize", 2)}}, 0, {4, 4}, {8, 8}},
+    {{"CenterCropPad", .inputs = {"1 2 9", "i 3 = 1 2 15"}}, 0, {1, 4}, {0, 2}},
+    {{"ScatterElements", .inputs = {"3 2 9", "i 1 2 6", "1 2 6"}}, 2, {4, 4}, {4, 2}},
+    {{"Einsum", .inputs = {"9 2 9", "2 3 4"}, {TEXT("equation", "iji,jkl->kli")}},
+     0, {4, 4}, {4, 4}},
+    {{"DequantizeLinear", .inputs = {"c 1 2 30", "1 2 8"}, {INT("axis", 2), INT("block_size", 4)}},
+     1, {6, 4}, {1, 2}},
     /* clang-format on */
 };
 
@@ -460,6 +472,9 @@ static void prepare_says_whether_contents_can_be_refused(void **state) {
         {{"Gather", .inputs = {"3", "i 2"}}, true},
         {{"GatherElements", .inputs = {"3", "i 2"}}, true},
         {{"GatherND", .inputs = {"3", "i 1"}}, true},
+        {{"ScatterElements", .inputs = {"3", "i 2", "2"}}, true},
+        {{"ScatterND", .inputs = {"3", "i 2 1", "2"}}, true},
+        {{"ReverseSequence", .inputs = {"3 2", "i 2"}}, true},
         {{"Attention", .inputs = {"1 1 2 3", "1 1 2 3", "1 1 2 3"}}, false},
         {{"Attention", .inputs = {"1 1 2 3", "1 1 2 3", "1 1 2 3", "-", "-", "-", "i 1"}}, true},
     };

@@ -108,6 +108,6 @@ def test_wrong_shapes_are_named(operator, shapes, message):
     check_refused([node(operator, ",".join(shapes))], randoms(**shapes), message)
 
 
-def test_other_types_are_unsupported():
-    arrays = {"a": np.ones((2, 2)), "b": np.ones((2, 2))}
-    check_refused([node("MatMul", "a,b")], arrays, "only float32", sluice.UnsupportedError)
+def test_bools_are_unsupported():
+    arrays = {"a": np.ones((2, 2), bool), "b": np.ones((2, 2), bool)}
+    check_refused([node("MatMul", "a,b")], arrays, "must hold numbers", sluice.UnsupportedError)

@@ -1,0 +1,213 @@
+/* ScatterND and ScatterElements. A region copies its part of the data, then applies the updates
+ * that fall inside it, in row-major order; so of those with one index, the last wins. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/walk.h"
+#include "ops/pointwise.h"
+
+enum {
+    DATA,
+    INDICES,
+    UPDATES,
+    NO_AXIS = -1
+};
+
+typedef struct scatter_params {
+    int64_t axis;
+    const sl_rule *reduction; /* NULL to overwrite */
+} scatter_params;
+
+typedef struct scatter_state {
+    int first, depth;         /* the data's axes that one tuple of indices picks along */
+    int index_rank;           /* how many of the updates' axes the indices share */
+    int follows[SL_MAX_RANK]; /* the data's axis that moves with each of the updates' */
+} scatter_state;
+
+static sl_status scatter_nd_parse(sl_attributes *attributes, void *params) {
+    static const char *const names[] = {"none", "add", "mul", "max", "min", NULL};
+    static const sl_rule *const rules[] = {NULL, &sl_rule_add, &sl_rule_multiply, &sl_rule_maximum,
+                                           &sl_rule_minimum};
+    if (attributes->opset >= 16) {
+        ((scatter_params *)params)->reduction =
+            rules[sl_attribute_choice(attributes, "reduction", names)];
+    }
+    return SL_OK;
+}
+
+static sl_status scatter_elements_parse(sl_attributes *attributes, void *params) {
+    ((scatter_params *)params)->axis = sl_attribute_int(attributes, "axis", 0);
+    return scatter_nd_parse(attributes, params);
+}
+
+static sl_status finish_infer(sl_call *call, bool fits) {
+    SL_TRY(sl_require_indices(call, INDICES));
+    SL_TRY(sl_require_same_type(call, UPDATES, DATA));
+    if (!fits) {
+        return sl_fail(SL_CODE_ARGUMENT, "the indices %s and updates %s do not fit the data %s",
+                       sl_tensor_text(call->inputs[INDICES]).text,
+                       sl_tensor_text(call->inputs[UPDATES]).text,
+                       sl_tensor_text(call->inputs[DATA]).text);
+    }
+    return sl_infer_same(call);
+}
+
+static sl_status scatter_elements_infer(sl_call *call) {
+    scatter_state *state = call->state;
+    const sl_tensor *data = call->inputs[DATA];
+    const sl_tensor *updates = call->inputs[UPDATES];
+    SL_TRY(
+        sl_resolve_axis(((const scatter_params *)call->params)->axis, data->rank, &state->first));
+    state->depth = 1;
+    state->index_rank = data->rank;
+    bool fits = updates->rank == data->rank && sl_tensor_same_dims(updates, call->inputs[INDICES]);
+    for (int axis = 0; fits && axis < data->rank; axis++) {
+        state->follows[axis] = axis == state->first ? NO_AXIS : axis;
+        fits = axis == state->first || updates->dims[axis] <= data->dims[axis];
+    }
+    return finish_infer(call, fits);
+}
+
+static sl_status scatter_nd_infer(sl_call *call) {
+    scatter_state *state = call->state;
+    const sl_tensor *data = call->inputs[DATA];
+    const sl_tensor *indices = call->inputs[INDICES];
+    const sl_tensor *updates = call->inputs[UPDATES];
+    int shared = indices->rank - 1;
+    bool fits = shared >= 0 && indices->dims[shared] <= data->rank &&
+                updates->rank == shared + data->rank - indices->dims[shared];
+    state->index_rank = shared;
+    state->depth = fits ? (int)indices->dims[shared] : 0;
+    for (int axis = 0; fits && axis < updates->rank; axis++) {
+        int follows = axis < shared ? NO_AXIS : axis - shared + state->depth;
+        state->follows[axis] = follows;
+        fits = updates->dims[axis] == (axis < shared ? indices->dims[axis] : data->dims[follows]);
+    }
+    return finish_infer(call, fits);
+}
+
+/* Each cut along a picked axis reads every index again, so those are left for bands to make. */
+static sl_status scatter_prepare(sl_call *call, sl_work *work) {
+    const scatter_state *state = call->state;
+    work->cost += SL_WIDENED_COST * (double)sl_tensor_count(call->inputs[UPDATES]);
+    work->may_refuse = true;
+    sl_work_divide_outer(work, ((1U << state->depth) - 1) << state->first);
+    for (int axis = state->first; axis < state->first + state->depth; axis++) {
+        sl_work_limit(work, axis, 1, work->output->dims[axis]);
+    }
+    return SL_OK;
+}
+
+static void scatter_footprint(const sl_call *call, size_t input, const sl_region *region,
+                              sl_region *needed) {
+    const scatter_state *state = call->state;
+    const sl_tensor *tensor = call->inputs[input];
+    if (input == DATA) {
+        *needed = *region;
+        return;
+    }
+    for (int axis = 0; axis < (input == INDICES ? state->index_rank : tensor->rank); axis++) {
+        int follows = state->follows[axis];
+        if (follows != NO_AXIS) { /* the updates may stop short of the data */
+            int64_t end =
+                sl_min(region->start[follows] + region->count[follows], tensor->dims[axis]);
+            needed->start[axis] = sl_min(region->start[follows], end);
+            needed->count[axis] = end - needed->start[axis];
+        }
+    }
+}
+
+/* Adds to `offset` the place that the tuple of indices at `at` picks, if the region holds it. */
+static sl_status pick(const sl_job *job, int64_t at, int64_t *offset, bool *inside) {
+    const scatter_state *state = job->call->state;
+    const sl_tensor *y = job->call->outputs[0];
+    const sl_tensor *indices = job->call->inputs[INDICES];
+    *inside = true;
+    for (int i = 0; i < state->depth; i++) {
+        int axis = state->first + i;
+        int64_t place = i == 0 ? at : at + i * indices->strides[indices->rank - 1];
+        int64_t index = sl_element_as_int(job->inputs[INDICES], indices->dtype, place);
+        SL_TRY(sl_resolve_index(&index, y, axis));
+        int64_t from_start = index - job->region.start[axis];
+        *inside &= from_start >= 0 && from_start < job->region.count[axis];
+        *offset += index * y->strides[axis];
+    }
+    return SL_OK;
+}
+
+/* Each update is rounded to the output's type before the next, as in the definition. */
+static void update(const sl_job *job, int64_t to, int64_t from, int64_t count) {
+    const sl_rule *rule = ((const scatter_params *)job->call->params)->reduction;
+    sl_dtype dtype = job->call->outputs[0]->dtype;
+    int64_t size = (int64_t)sl_dtype_bytes(dtype);
+    if (!rule) {
+        memcpy((char *)job->outputs[0] + to * size,
+               (const char *)job->inputs[UPDATES] + from * size, (size_t)(count * size));
+        return;
+    }
+    bool real = sl_dtype_is_float(dtype);
+    bool is_signed = sl_dtype_is_signed(dtype);
+    sl_number a[SL_NUMBER_STRIP];
+    sl_number b[SL_NUMBER_STRIP];
+    sl_numbers_load(a, real, job->outputs[0], dtype, to, 1, count);
+    sl_numbers_load(b, real, job->inputs[UPDATES], dtype, from, 1, count);
+    for (int64_t i = 0; i < count; i++) {
+        a[i] = real ? (sl_number){.real = rule->binary(a[i].real, b[i].real)}
+                    : (sl_number){.integer = rule->integer(a[i].integer, b[i].integer, is_signed)};
+    }
+    sl_numbers_store(a, real, job->outputs[0], dtype, to, 1, count);
+}
+
+/* Walks the updates that can reach a region (operand 1), their indices (2) and the output (3). */
+static bool begin_updates(const sl_job *job, sl_walk *walk) {
+    const sl_call *call = job->call;
+    const scatter_state *state = call->state;
+    const sl_tensor *updates = call->inputs[UPDATES];
+    sl_tensor order = *updates;
+    sl_tensor indices = *updates;
+    sl_tensor y = *updates;
+    sl_tensor_set_dense(&order);
+    for (int axis = 0; axis < updates->rank; axis++) {
+        int follows = state->follows[axis];
+        indices.strides[axis] = axis < state->index_rank ? call->inputs[INDICES]->strides[axis] : 0;
+        y.strides[axis] = follows == NO_AXIS ? 0 : call->outputs[0]->strides[follows];
+    }
+    sl_region region = sl_region_whole(updates);
+    scatter_footprint(call, UPDATES, &job->region, &region);
+    return sl_walk_begin(walk, &region, (const sl_tensor *[]){&order, updates, &indices, &y}, 4);
+}
+
+static sl_status scatter_run(const sl_job *job) {
+    const sl_call *call = job->call;
+    sl_copy_region(call->kernels, &job->region, call->outputs[0], job->outputs[0],
+                   call->inputs[DATA], job->inputs[DATA]);
+    sl_walk walk;
+    for (bool more = begin_updates(job, &walk); more; more = sl_walk_next(&walk)) {
+        bool is_slice = walk.step[1] == 1 && walk.step[2] == 0 && walk.step[3] == 1;
+        int64_t most = is_slice ? SL_NUMBER_STRIP : 1;
+        for (int64_t i = 0; i < walk.length; i += most) {
+            int64_t to = walk.offset[3] + i * walk.step[3];
+            bool inside = false;
+            SL_TRY(pick(job, walk.offset[2] + i * walk.step[2], &to, &inside));
+            if (inside) {
+                update(job, to, walk.offset[1] + i * walk.step[1], sl_min(most, walk.length - i));
+            }
+        }
+    }
+    return SL_OK;
+}
+
+#define SCATTERS(op_name, first_opset)                                                   \
+    .name = (op_name), .since = (first_opset), .min_inputs = 3, .max_inputs = 3,         \
+    .params_size = sizeof(scatter_params), .state_size = sizeof(scatter_state),          \
+    .layout = sl_layout_any, .prepare = scatter_prepare, .footprint = scatter_footprint, \
+    .run = scatter_run
+
+static const sl_op rows[] = {
+    {SCATTERS("Scatter", 9), .parse = scatter_elements_parse, .infer = scatter_elements_infer},
+    {SCATTERS("ScatterElements", 11), .parse = scatter_elements_parse,
+     .infer = scatter_elements_infer},
+    {SCATTERS("ScatterND", 11), .parse = scatter_nd_parse, .infer = scatter_nd_infer},
+};
+
+SL_OP_FAMILY(scatter, rows);
