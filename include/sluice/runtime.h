@@ -68,8 +68,9 @@ SL_API sl_status sl_runtime_stop(sl_runtime *runtime, sl_stop_mode mode, sl_call
 typedef struct sl_stats {
     size_t size;
     size_t memory_limit; /* 0 when there is none */
-    size_t memory_used;  /* everything charged now, `reserved` included */
-    size_t memory_peak;  /* the most that was charged; since the limit went below it, if it has */
+    size_t memory_used;  /* now, `reserved` included */
+    size_t memory_kept; /* besides: freed pages, charged until they are reused, needed or trimmed */
+    size_t memory_peak; /* the most that was charged; since the limit went below it, if it has */
     size_t memory_available; /* limit less used; SIZE_MAX when there is no limit */
     size_t weights_resident; /* bytes of weights kept packed in memory */
     uint64_t bytes_read;     /* from model files */

@@ -88,9 +88,10 @@ static PyObject *runtime_stats(PyObject *self, PyObject *unused) {
     handle_leave(self);
     bool limited = stats.memory_limit != 0;
     /* clang-format off */
-    return Py_BuildValue("{sN sN sN sN sN sN sN sN sN sN sN sN sN sN sN sN}",
+    return Py_BuildValue("{sN sN sN sN sN sN sN sN sN sN sN sN sN sN sN sN sN}",
                          "memory_limit", number_if(limited, stats.memory_limit),
                          "memory_used", number(stats.memory_used),
+                         "memory_kept", number(stats.memory_kept),
                          "memory_peak", number(stats.memory_peak),
                          "memory_available", number_if(limited, stats.memory_available),
                          "weights_resident", number(stats.weights_resident),

@@ -28,6 +28,7 @@ class Stats(TypedDict):
 
     memory_limit: int | None
     memory_used: int
+    memory_kept: int
     memory_peak: int
     memory_available: int | None
     weights_resident: int

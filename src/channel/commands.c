@@ -81,6 +81,10 @@ void sl_command_run(sl_channel *channel, const sl_command *command) {
     case SL_COMMAND_SWAP_OUT: status = swap_out(channel, command->cell); break;
     case SL_COMMAND_DROP: status = drop(channel, command->cell); break;
     }
+    if (command->kind == SL_COMMAND_SWAP_OUT || command->kind == SL_COMMAND_DROP) {
+        sl_heap_trim_eager(channel->host.heap,
+                           0); /* the user wants the memory for something else */
+    }
     if (status) {
         sl_site site = {.what = command->kind == SL_COMMAND_SWAP_IN ? "swap in" : "swap out",
                         .number = command->number};
@@ -111,7 +115,8 @@ sl_status sl_channel_swap_in(sl_channel *channel, sl_handle tensor) {
 static sl_status issue_drop(sl_channel *channel, sl_cell *cell, bool *dropped) {
     sl_droppable droppable = sl_cell_droppable(channel, cell);
     if (droppable == SL_DROPPABLE && sl_commands_are_done(&channel->queue)) {
-        sl_cell_drop(channel, cell); /* sooner than the worker could be woken */
+        /* Sooner than the worker could be woken. */
+        sl_command_run(channel, &(sl_command){.kind = SL_COMMAND_DROP, .cell = cell});
     } else if (droppable == SL_DROPPABLE) {
         SL_TRY(sl_commands_issue(channel, SL_COMMAND_DROP, cell));
     } else if (droppable == SL_PAST_ITS_CAP && channel->settings.swap_enabled) {

@@ -10,6 +10,9 @@
 /* Enough that planning a new shape of a large model takes no system call. */
 #define MOST_CHUNK_BYTES (8 * SL_MIB)
 
+/* Freed tensors' pages are kept up to this, or as much as the live ones take if that is more. */
+#define EAGER_SPARE_BYTES (32 * SL_MIB)
+
 static bool is_mapped(size_t bytes) {
     return bytes >= sl_os_page_bytes();
 }
@@ -110,12 +113,12 @@ static void *take_spare(sl_heap *heap, size_t cost) {
     return pages;
 }
 
-static void keep_spare(sl_heap *heap, void *pages, size_t cost) {
+static void keep_spare(sl_heap *heap, void *pages, size_t cost, bool is_eager) {
     sl_poison(pages, cost);
     sl_lock(&heap->lock);
     struct sl_spare oldest =
         heap->spare_count == SL_HEAP_SPARES ? remove_spare(heap, 0) : (struct sl_spare){0};
-    heap->spares[heap->spare_count++] = (struct sl_spare){pages, cost};
+    heap->spares[heap->spare_count++] = (struct sl_spare){pages, cost, is_eager};
     sl_unlock(&heap->lock);
     if (oldest.pages) {
         discard(heap, oldest.pages, oldest.bytes);
@@ -131,6 +134,30 @@ static bool trim_spares(sl_heap *heap) {
     heap->spare_count = 0;
     sl_unlock(&heap->lock);
     return count > 0;
+}
+
+void sl_heap_trim_eager(sl_heap *heap, size_t most) {
+    sl_lock(&heap->lock);
+    for (size_t i = heap->spare_count; i-- > 0;) {
+        if (heap->spares[i].is_eager && heap->spares[i].bytes > most) {
+            struct sl_spare spare = remove_spare(heap, i);
+            discard(heap, spare.pages, spare.bytes);
+        } else if (heap->spares[i].is_eager) {
+            most -= heap->spares[i].bytes;
+        }
+    }
+    sl_unlock(&heap->lock);
+}
+
+sl_balance sl_heap_balance(sl_heap *heap, size_t *kept) {
+    sl_lock(&heap->lock);
+    sl_balance balance = sl_ledger_balance(&heap->ledger);
+    *kept = heap->chunk_bytes;
+    for (size_t i = 0; i < heap->spare_count; i++) {
+        *kept += heap->spares[i].bytes;
+    }
+    sl_unlock(&heap->lock);
+    return balance;
 }
 
 bool sl_heap_trim(sl_heap *heap) {
@@ -275,9 +302,10 @@ static sl_status working_allocate(sl_allocator *allocator, size_t bytes, void **
     return SL_OK;
 }
 
-static void release_for_reuse(sl_heap *heap, void *block, size_t bytes, size_t cost) {
+static void release_for_reuse(sl_heap *heap, void *block, size_t bytes, size_t cost,
+                              bool is_eager) {
     if (is_large(bytes)) {
-        keep_spare(heap, block, cost);
+        keep_spare(heap, block, cost, is_eager);
     } else {
         release(heap, block, bytes);
     }
@@ -287,7 +315,7 @@ static void working_release(sl_allocator *allocator, void *block, size_t bytes) 
     sl_heap *heap = SL_CONTAINER_OF(allocator, sl_heap, working);
     size_t cost = working_cost(heap, bytes);
     atomic_fetch_sub_explicit(&heap->working_bytes, cost, memory_order_relaxed);
-    release_for_reuse(heap, block, bytes, cost);
+    release_for_reuse(heap, block, bytes, cost, false);
 }
 
 /* A tensor that is evicted to make room is often just the size that is needed. */
@@ -306,7 +334,10 @@ static sl_status eager_allocate(sl_allocator *allocator, size_t bytes, void **bl
 static void eager_release(sl_allocator *allocator, void *block, size_t bytes) {
     sl_heap *heap = SL_CONTAINER_OF(allocator, sl_heap, eager);
     atomic_fetch_sub_explicit(&heap->eager_bytes, sl_heap_cost(bytes), memory_order_relaxed);
-    release_for_reuse(heap, block, bytes, sl_heap_cost(bytes));
+    release_for_reuse(heap, block, bytes, sl_heap_cost(bytes), true);
+    if (is_large(bytes)) {
+        sl_heap_trim_eager(heap, sl_size_max(heap->eager_bytes, EAGER_SPARE_BYTES));
+    }
 }
 
 void sl_heap_init(sl_heap *heap, size_t limit) {

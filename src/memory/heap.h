@@ -33,7 +33,8 @@ typedef struct sl_heap {
     struct sl_spare {
         void *pages;
         size_t bytes;
-    } spares[SL_HEAP_SPARES]; /* large working blocks, oldest first */
+        bool is_eager;
+    } spares[SL_HEAP_SPARES]; /* large working and eager blocks, oldest first */
     size_t spare_count;
     void *chunks[SL_HEAP_CHUNK_PAGES]; /* small blocks of any kind: a list for each size */
     size_t chunk_bytes;
@@ -72,6 +73,12 @@ void sl_heap_free_uncharged(void *block, size_t bytes);
 
 /* Gives the freed pages back to the system. Says if there were any. */
 bool sl_heap_trim(sl_heap *heap);
+
+/* The same for those of large eager blocks, but for the newest that come to `most` bytes. */
+void sl_heap_trim_eager(sl_heap *heap, size_t most);
+
+/* The ledger's balance, and how much of its `used` is freed pages. */
+sl_balance sl_heap_balance(sl_heap *heap, size_t *kept);
 
 void sl_heap_before_fork(sl_heap *heap);
 void sl_heap_after_fork(sl_heap *heap, bool in_child);

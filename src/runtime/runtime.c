@@ -146,13 +146,16 @@ sl_status sl_runtime_check_may_block(sl_runtime *runtime) {
 }
 
 void sl_runtime_stats(sl_runtime *runtime, sl_stats *stats) {
-    sl_balance balance = sl_ledger_balance(&runtime->heap.ledger);
+    size_t kept = 0;
+    sl_balance balance = sl_heap_balance(&runtime->heap, &kept);
+    size_t used = balance.used - kept;
     bool limited = runtime->heap.limited;
     sl_stats all = {.size = stats->size,
                     .memory_limit = limited ? balance.limit : 0,
-                    .memory_used = balance.used,
+                    .memory_used = used,
+                    .memory_kept = kept,
                     .memory_peak = balance.peak,
-                    .memory_available = limited ? balance.limit - balance.used : SIZE_MAX,
+                    .memory_available = limited ? balance.limit - used : SIZE_MAX,
                     .weights_resident = sl_runtime_resident_bytes(runtime),
                     .bytes_read = atomic_load(&runtime->bytes_read),
                     .bytes_spilled = atomic_load(&runtime->spill.bytes_written),

@@ -162,11 +162,39 @@ static void an_aim_holds_back_what_is_optional_and_refuses_nothing(void **state)
     assert_int_equal(used(&heap), 0);
 }
 
+static size_t kept(sl_heap *heap) {
+    size_t bytes = 0;
+    sl_heap_balance(heap, &bytes);
+    return bytes;
+}
+
+static void freed_tensors_pages_are_kept_only_in_proportion_to_the_live_ones(void **state) {
+    (void)state;
+    sl_heap heap;
+    sl_heap_init(&heap, SIZE_MAX);
+    void *frame = NULL;
+    void *tensors[5];
+    assert_ok(sl_allocate(&heap.working, SL_MIB, &frame));
+    for (size_t i = 0; i < SL_COUNT_OF(tensors); i++) {
+        assert_ok(sl_allocate(&heap.eager, 30 * SL_MIB, &tensors[i]));
+    }
+    sl_release(&heap.working, frame, SL_MIB);
+    const size_t expected[] = {31, 61, 61, 31, 31};
+    for (size_t i = 0; i < SL_COUNT_OF(tensors); i++) {
+        sl_release(&heap.eager, tensors[i], 30 * SL_MIB);
+        assert_int_equal(kept(&heap), expected[i] * SL_MIB);
+    }
+    sl_heap_trim_eager(&heap, 0);
+    assert_int_equal(used(&heap), SL_MIB);
+    sl_heap_trim(&heap);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_block_is_aligned_charged_and_refunded),
         cmocka_unit_test(working_pages_are_reused_until_trimmed_and_lasting_ones_leave),
         cmocka_unit_test(only_so_many_spares_are_kept),
+        cmocka_unit_test(freed_tensors_pages_are_kept_only_in_proportion_to_the_live_ones),
         cmocka_unit_test(a_full_heap_drops_spares_then_reclaims_then_refuses),
         cmocka_unit_test(what_the_system_refuses_is_not_charged),
         cmocka_unit_test(a_storage_grows_as_a_prefix_under_one_claim),

@@ -257,7 +257,8 @@ def test_a_plan_that_rests_on_contents_is_not_used_for_others(runtime, save):
 def memory_after_lengths(runtime, run, lengths):
     for length in lengths:
         run(length)
-    return runtime.stats()["memory_used"]
+    stats = runtime.stats()
+    return stats["memory_used"] + stats["memory_kept"]
 
 
 def test_plans_for_many_shapes_take_bounded_memory(runtime, save):

@@ -94,7 +94,6 @@ static void pending_work_fails_in_the_child_and_completes_in_the_parent(void **s
     latch_raise(&the.gate);
     assert_ok(stage_run(&the, model, STAGE_PLAIN)); /* makes the plan, which the child keeps */
     latch_init(&the.gate);
-    sl_heap_trim(&the.runtime->heap); /* or the pending run would take pages that are counted */
     pending work = {.replies = {ANSWER_INITIALIZER, ANSWER_INITIALIZER, ANSWER_INITIALIZER},
                     .used_before = stage_stats(&the).memory_used};
     for (size_t i = 0; i < 2; i++) {

@@ -224,7 +224,8 @@ static void memory_can_be_queried_with_and_without_a_limit(void **state) {
     assert_int_equal(info.total, 8 * SL_MIB);
     assert_in_range(info.used - 640 * SL_KIB, 3 * SL_MIB, 4 * SL_MIB); /* less code */
     assert_int_equal(info.used + info.available, info.total);
-    assert_int_equal(stage_stats(&the).memory_available, info.available);
+    sl_stats stats = stage_stats(&the);
+    assert_int_equal(stats.memory_available, info.available + stats.memory_kept);
 }
 
 static void an_idle_runtime_sleeps_and_more_models_add_no_threads(void **state) {

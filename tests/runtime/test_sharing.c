@@ -210,7 +210,7 @@ static void in_a_container_weights_are_kept_only_up_to_half_of_its_room(void **s
     sl_stats stats = stats_of(self.runtime);
     assert_int_equal(stats.memory_limit, 0);
     assert_int_equal(stats.weights_resident, SL_MIB);
-    assert_in_range(stats.memory_used, 0, aim);
+    assert_in_range(stats.memory_used + stats.memory_kept, 0, aim);
 
     contain(self.runtime, 0);
     check_run(model);
