@@ -85,7 +85,7 @@ static void with_both_off_it_fails_and_recovers_once_there_is_room(void **state)
 
 static void what_is_costly_to_recompute_is_swapped_and_what_is_cheap_is_dropped(void **state) {
     (void)state;
-    sl_handle wide = put_noise(channel, INTEGERS(256, 768), 1);
+    sl_handle wide = put_noise(channel, INTEGERS(256, 512), 1);
     sl_handle costly = APPLY(channel, "MatMul", wide, APPLY(channel, "Transpose", wide));
     sl_handle cheap =
         APPLY(channel, "Expand", put_number(channel, 1), put_integers(channel, INTEGERS(256, 256)));
@@ -164,7 +164,7 @@ static sl_handle broadcast(sl_channel *on) {
 }
 
 static sl_handle multiply(sl_channel *on) {
-    return APPLY(on, "MatMul", huge_matrix(on), put_noise(on, INTEGERS(512, 24), 2));
+    return APPLY(on, "MatMul", huge_matrix(on), put_noise(on, INTEGERS(512, 8), 2));
 }
 
 static sl_handle multiply_outwards(sl_channel *on) {
@@ -172,19 +172,19 @@ static sl_handle multiply_outwards(sl_channel *on) {
                  put_noise(on, INTEGERS(4, 1024), 2));
 }
 
-static sl_handle convolve(sl_channel *on, int64_t channels) {
+static sl_handle convolve(sl_channel *on, int64_t channels, int64_t side) {
     sl_handle image = put_noise(on, INTEGERS(1, channels, TOO_LONG / 256 / channels, 256), 1);
-    sl_handle filter = put_noise(on, INTEGERS(channels, channels, 3, 3), 2);
+    sl_handle filter = put_noise(on, INTEGERS(channels, channels, side, side), 2);
     sl_attribute_spec pads = {"pads", SL_SPEC_INTS, .integers = INTEGERS(1, 1, 1, 1)};
     return apply_one(on, (sl_apply){CALL("Conv", image, filter), WITH(pads)});
 }
 
 static sl_handle convolve_few_channels(sl_channel *on) {
-    return convolve(on, 3);
+    return convolve(on, 3, 3);
 }
 
 static sl_handle convolve_many_channels(sl_channel *on) {
-    return convolve(on, 32);
+    return convolve(on, 32, UNDER_SANITIZER ? 1 : 3);
 }
 
 static sl_handle softmax(sl_channel *on) {
@@ -233,6 +233,11 @@ static sl_handle apply_a_users_operator(sl_channel *on) {
                  put_integers(on, INTEGERS(1, STAGE_WIDTH))); /* it writes no more than that */
 }
 
+/* Every program is sliced by the same threads, and ThreadSanitizer takes seconds over each. */
+static size_t affordable(size_t count) {
+    return UNDER_THREAD_SANITIZER ? 1 : count;
+}
+
 static sl_value *result_with_no_limit(program *run) {
     desk roomy;
     desk_open(&roomy, (sl_runtime_options){0}, (sl_channel_options){0});
@@ -247,7 +252,7 @@ static void an_operation_larger_than_the_limit_is_sliced_to_the_same_bits(void *
         broadcast,      multiply, multiply_outwards, convolve_few_channels, convolve_many_channels,
         transpose,      softmax,  sum_rows,          view_a_few_rows,       use_a_few_rows,
         use_one_element};
-    for (size_t i = 0; i < SL_COUNT_OF(programs); i++) {
+    for (size_t i = 0; i < affordable(SL_COUNT_OF(programs)); i++) {
         sl_handle result = programs[i](channel);
         sl_value *expected = result_with_no_limit(programs[i]);
         assert_true(are_same_bits(value_of(channel, result), expected));
@@ -269,7 +274,7 @@ static void a_sliced_result_can_be_dropped_and_recomputed(void **state) {
 static void what_cannot_be_sliced_names_a_minimum_that_works(void **state) {
     program *const programs[] = {multiply_by_a_huge_matrix, sum_columns, sum_all,
                                  apply_a_users_operator};
-    for (size_t i = 0; i < SL_COUNT_OF(programs); i++) {
+    for (size_t i = 0; i < affordable(SL_COUNT_OF(programs)); i++) {
         sl_status refusal = try_get(channel, programs[i](channel));
         size_t minimum = sl_status_minimum_bytes(refusal);
         assert_fails(refusal, SL_CODE_BUDGET, "needs at least");

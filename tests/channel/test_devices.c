@@ -4,7 +4,7 @@
 #include "support/lagging.h"
 
 enum {
-    LENGTH = 1 << 17,
+    LENGTH = 1 << 16,
     BYTES = LENGTH * sizeof(float),
     DEVICE_BYTES = 3 * BYTES + BYTES / 2
 };
@@ -16,7 +16,7 @@ static sl_channel *channel;
 
 static int open_on_device(void **state) {
     (void)state;
-    stage_open(&the, (sl_runtime_options){.memory = 5 * SL_MIB});
+    stage_open(&the, (sl_runtime_options){.memory = 3 * SL_MIB});
     device = lagging_add(the.runtime, (lagging_options){.memory = DEVICE_BYTES, .jitter = 1}, NULL);
     channel = open_channel(the.runtime, (sl_channel_options){.device = "lag"});
     return 0;

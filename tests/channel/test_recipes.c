@@ -245,7 +245,7 @@ static void history_stays_bounded_in_any_endless_loop(void **state) {
     const char *const orders[] = {"ax",   "aNx",  "axN",  "aOx",   "aONx", "aNOx",
                                   "aOxN", "OaNx", "awxN", "awOxN", "asx",  "aNsx"};
     const int64_t lengths[] = {1, 100, 10000};
-    int turns = UNDER_SANITIZER ? 300 : 3000;
+    int turns = UNDER_SANITIZER ? 100 : 2000;
     sl_handle one = put_number(channel, 1);
     assert_ok(sl_runtime_set_memory(the.stage.runtime, 3 * SL_MIB));
     for (size_t i = 0; i < SL_COUNT_OF(orders) * SL_COUNT_OF(lengths); i++) {

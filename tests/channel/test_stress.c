@@ -189,6 +189,10 @@ static void sync_and_change_settings(player *self) {
     CHANGE_SETTING(self->channel, drop_enabled, below(self, 8) > 0);
 }
 
+static void change_limit(player *self) {
+    MUST(sl_runtime_set_memory(self->table->stage.runtime, (4 + below(self, 2)) * SL_MIB));
+}
+
 static void run_model(player *self) {
     stage *on = &self->table->stage;
     REQUIRE(stage_computes_product(on, on->models[STAGE_PRODUCT]));
@@ -199,7 +203,7 @@ static const struct {
     size_t percent;
 } moves[] = {{put, 8},
              {wrap, 2},
-             {combine, 35},
+             {combine, 34},
              {view, 5},
              {apply_with_two_outputs, 5},
              {get, 12},
@@ -208,6 +212,7 @@ static const struct {
              {swap, 9},
              {make_a_mistake, 1},
              {run_model, 2},
+             {change_limit, 1},
              {sync_and_change_settings, 2}};
 
 static void *play(void *context) {

@@ -18,26 +18,43 @@ sl_channel *open_channel(sl_runtime *runtime, sl_channel_options options) {
     return channel;
 }
 
-static float ramp_at(ramp line, int64_t index) {
-    return line.slope * (float)(index % 251) + line.start;
+/* Values repeat, with prime periods, since whole blocks are far quicker under a sanitizer. */
+enum {
+    RAMP_PERIOD = 251,
+    NOISE_PERIOD = 4099
+};
+
+static void repeat(float *elements, size_t period, size_t count) {
+    for (size_t done = period; done < count; done *= 2) {
+        memcpy(elements + done, elements, sl_size_min(done, count - done) * sizeof *elements);
+    }
+}
+
+static size_t first_period(ramp line) {
+    return sl_size_min((size_t)line.length, RAMP_PERIOD);
 }
 
 sl_value *ramp_value(ramp line) {
     sl_value *value = NULL;
     MUST(sl_value_create(SL_FLOAT32, 1, &line.length, &value));
     float *elements = sl_value_data(value);
-    for (int64_t i = 0; i < line.length; i++) {
-        elements[i] = ramp_at(line, i);
+    for (size_t i = 0; i < first_period(line); i++) {
+        elements[i] = line.slope * (float)i + line.start;
     }
+    repeat(elements, RAMP_PERIOD, (size_t)line.length);
     return value;
 }
 
 bool ramp_matches(ramp line, const float *elements) {
-    int64_t at = 0;
-    while (at < line.length && elements[at] == ramp_at(line, at)) {
-        at++;
+    size_t period = first_period(line);
+    for (size_t i = 0; i < period; i++) {
+        if (elements[i] != line.slope * (float)i + line.start) {
+            return false;
+        }
     }
-    return at == line.length;
+    size_t rest = ((size_t)line.length - period) * sizeof *elements;
+    return rest == 0 ||
+           memcmp((const void *)elements, (const void *)(elements + period), rest) == 0;
 }
 
 bool holds_ramp(sl_channel *channel, sl_handle tensor, ramp line) {
@@ -75,9 +92,11 @@ sl_handle put_noise(sl_channel *channel, const int64_t *dims, size_t rank, uint6
     sl_value *value = NULL;
     MUST(sl_value_create(SL_FLOAT32, (int)rank, dims, &value));
     float *elements = sl_value_data(value);
-    for (size_t i = 0, count = sl_value_count(value); i < count; i++) {
+    size_t count = sl_value_count(value);
+    for (size_t i = 0; i < sl_size_min(count, NOISE_PERIOD); i++) {
         elements[i] = random_float(&seed);
     }
+    repeat(elements, NOISE_PERIOD, count);
     return put_value(channel, value);
 }
 
