@@ -6,6 +6,9 @@
 
 #define DEFAULT_MAX_BYTES (64 * SL_MIB)
 
+/* After this a caller takes whatever room there is, so that its own loop can notice Ctrl-C. */
+#define LONGEST_LULL (50 * SL_MILLISECOND)
+
 enum {
     DEFAULT_MAX_COMMANDS = 1024,
     MOST_COMMANDS = 1 << 20,
@@ -94,7 +97,7 @@ sl_status sl_commands_issue(sl_channel *channel, sl_command_kind kind, sl_cell *
     sl_commands *queue = &channel->queue;
     while (queue->issued - queue->done == queue->capacity) {
         /* For half of it, so that the two threads do not wake each other at every command. */
-        sl_commands_await(channel, queue->issued - queue->capacity / 2, SL_NEVER);
+        sl_commands_await(channel, queue->issued - queue->capacity / 2, sl_now() + LONGEST_LULL);
     }
     if (!queue->is_working) {
         SL_TRY(channel->host.calls->begin_work(channel->host.runtime));

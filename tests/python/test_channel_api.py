@@ -77,6 +77,7 @@ def test_small_values_are_shared_unless_the_caller_opts_out(ch):
         (lambda ch: ch.apply("Softmax", A, axis={}), "attribute 'axis' must be"),
         (lambda ch: ch.apply("Softmax", A, axis=2**70), "attribute 'axis' must be"),
         (lambda ch: ch.apply("Split", A), "needs its sizes"),
+        (lambda ch: ch.apply("Concat", [ch.put(A)] * 2, axis=0), "a list of tensors"),
         (lambda ch: ch.apply("Constant"), "Constant takes"),
         (lambda ch: setattr(ch, "async_level", 3), "async_level must be from 0 to 2"),
         (lambda ch: setattr(ch, "max_recomputes", -1), "max_recomputes"),
@@ -403,6 +404,16 @@ def test_ctrl_c_interrupts_every_wait(run_script):
                 print(x.residence)
         """
     assert run_script(BACKLOG, script) == ["pending"] * 5
+
+
+def test_a_caller_at_a_full_queue_does_not_wait_for_half_of_it(run_script):
+    script = """
+        ch = sluice.Runtime(threads=1).channel(max_commands=1024)
+        m = ch.put(np.eye(768, dtype=np.float32))
+        products = [m @ m for _ in range(1024 + 8)]
+        print(products[500].residence)
+        """
+    assert run_script(script) == ["pending"]
 
 
 def test_a_wait_releases_the_gil_and_a_waiting_daemon_does_not_stop_the_exit(run_script):
