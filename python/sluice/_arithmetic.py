@@ -77,7 +77,7 @@ def to_tensor(channel: Channel, value: Any, dtype: DType) -> Tensor:
             array = np.array(value, dtype) if type(value) in _WEAK else as_array(value)
     except (OverflowError, ValueError):
         raise RangeError(f"{value!r:.80} is out of range for {dtype}") from None
-    return constant(channel, array, dtype)
+    return constant(channel, as_array(array, dtype))
 
 
 def _zero(x: Tensor) -> Any:
@@ -284,4 +284,8 @@ def absolute(x: Tensor) -> Tensor:
 def invert(x: Tensor) -> Tensor:
     if is_float(x.dtype):
         raise DTypeError(f"~ takes booleans or integers, not {x.dtype}")
-    return issue("Not", x) if x.dtype == BOOL else issue("Sub", constant(x.channel, ~_zero(x)), x)
+    return (
+        issue("Not", x)
+        if x.dtype == BOOL
+        else issue("Sub", constant(x.channel, np.asarray(~_zero(x))), x)
+    )

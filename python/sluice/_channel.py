@@ -105,7 +105,9 @@ class Channel(_native.Channel):
         """With no tensor to say where the result lives, the first goes to the channel's device."""
         if inputs and inputs[0] is not None and not any(isinstance(x, Tensor) for x in inputs):
             inputs[0] = self.put(inputs[0])
-        return tuple(x if x is None or isinstance(x, Tensor) else constant(self, x) for x in inputs)
+        return tuple(
+            x if x is None or isinstance(x, Tensor) else constant(self, as_array(x)) for x in inputs
+        )
 
     def sync(self) -> None:
         """Waits for every command so far, and raises the first failure not yet seen."""

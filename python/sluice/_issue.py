@@ -72,9 +72,8 @@ def as_array(value: object, dtype: DType | None = None) -> Array:
         ) from None
 
 
-def constant(channel: Channel, value: object, dtype: DType | None = None) -> Tensor:
+def constant(channel: Channel, array: Array) -> Tensor:
     """Puts an operand on the CPU, where an operator that takes a shape from it can read it."""
-    array = as_array(value, dtype)
     return channel._put(array, type_number(array.dtype), b"cpu", True)
 
 
@@ -112,7 +111,9 @@ def issue(
     Inputs that are not tensors are put with the type that NumPy gives them.
     """
     channel = first.channel
-    inputs = [x if isinstance(x, _native.Tensor) else constant(channel, x) for x in others]
+    inputs = [
+        x if isinstance(x, _native.Tensor) else constant(channel, np.asarray(x)) for x in others
+    ]
     encoded = tuple([encode_attribute(name, value) for name, value in attributes.items()])
     targets = () if into is None else (into,)
     return channel._apply(op.encode(), (first, *inputs), encoded, 1, targets, b"", 0, b"")[0]

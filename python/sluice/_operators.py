@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sluice import _native
 from sluice._convert import Array, DType
 from sluice._errors import ArgumentError
 from sluice._issue import FLOAT32, INT64, as_array, as_dtype, is_untyped
@@ -18,7 +19,7 @@ _ALL = slice(None)
 _SAME_TYPE: dict[str, slice] = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Mod", "Min", "Max", "Sum", "Mean"), _ALL),
     **dict.fromkeys(("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"), _ALL),
-    **dict.fromkeys(("PRelu", "Clip", "Range", "Concat", "MatMul", "Gemm"), _ALL),
+    **dict.fromkeys(("PRelu", "Clip", "Range", "Concat", "MatMul", "Gemm", "Conv"), _ALL),
     "Where": slice(1, None),
     "Pad": slice(0, 3, 2),
 }
@@ -64,6 +65,8 @@ def typed_inputs(op: str, inputs: Sequence[Any]) -> list[Any]:
     typed = list(inputs)
     peers = [i for i in range(len(inputs))[_SAME_TYPE.get(op, slice(0))] if inputs[i] is not None]
     for i, value in enumerate(inputs):
+        if isinstance(value, list | tuple) and any(isinstance(x, _native.Tensor) for x in value):
+            raise ArgumentError(f"input {i} is a list of tensors; give each as an input of its own")
         if is_untyped(value):
             typed[i] = as_array(
                 value, _shared_type([inputs[k] for k in peers if i in peers], value)
