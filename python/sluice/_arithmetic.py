@@ -93,9 +93,9 @@ def _simple(op: str, on_booleans: str | None, a: Tensor, b: Tensor, into: Tensor
 
 
 def _bitwise(op: str, a: Tensor, b: Tensor, into: Tensor | None) -> Tensor:
-    if a.dtype != BOOL:
-        raise DTypeError(f"&, | and ^ take boolean tensors, not {a.dtype}")
-    return issue(op, a, b, into=into)
+    if is_float(a.dtype):
+        raise DTypeError(f"&, | and ^ take booleans or integers, not {a.dtype}")
+    return issue(op if a.dtype == BOOL else f"Bitwise{op}", a, b, into=into)
 
 
 def _nonzero_divisor(b: Tensor) -> Tensor:
@@ -284,8 +284,4 @@ def absolute(x: Tensor) -> Tensor:
 def invert(x: Tensor) -> Tensor:
     if is_float(x.dtype):
         raise DTypeError(f"~ takes booleans or integers, not {x.dtype}")
-    return (
-        issue("Not", x)
-        if x.dtype == BOOL
-        else issue("Sub", constant(x.channel, np.asarray(~_zero(x))), x)
-    )
+    return issue("Not" if x.dtype == BOOL else "BitwiseNot", x)

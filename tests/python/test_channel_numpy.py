@@ -74,7 +74,7 @@ def right_samples(name, dtype):
     return values[(values >= 0) & (values < 8)] if "pow" in name and dtype.kind != "f" else values
 
 
-@pytest.mark.parametrize("name", ARITHMETIC + COMPARISONS)
+@pytest.mark.parametrize("name", [*ARITHMETIC, *COMPARISONS, "and_", "or_", "xor"])
 def test_every_pair_of_types(ch, name):
     for a, b in itertools.product(TYPES, TYPES):
         operands = samples(a)[:, None], right_samples(name, b)
@@ -108,15 +108,6 @@ def test_an_array_or_a_list_on_either_side_gives_a_tensor(ch, name):
 def test_unary_operators(ch, name):
     for dtype in TYPES[name == "pos" :]:
         check(ch, getattr(operator, name), samples(dtype))
-
-
-@pytest.mark.parametrize("name", ["and_", "or_", "xor"])
-def test_logic_takes_booleans_only(ch, name):
-    function, truths = getattr(operator, name), samples(TYPES[0])
-    check(ch, function, truths[:, None], truths)
-    check(ch, function, True, truths)
-    with pytest.raises(sluice.DTypeError, match="take boolean tensors, not int64"):
-        function(ch.put([1, 2]), 1)
 
 
 def test_what_is_no_array_is_left_to_python(ch):
