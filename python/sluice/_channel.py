@@ -72,7 +72,7 @@ class Channel(_native.Channel):
         opset: int | None = None,
         **attributes: object,
     ) -> Any:
-        """Issues an ONNX operator. Returns a Tensor, or a tuple for a Split or several `outputs`.
+        """Issues an ONNX operator. Returns a Tensor, or a tuple for a Split or several outputs.
 
         An input that is not a tensor is put, and None leaves one out. `opset` is by default the
         newest that has the attributes given.
@@ -93,7 +93,7 @@ class Channel(_native.Channel):
             name,
             self._put_inputs(_operators.typed_inputs(onnx_op, inputs)),
             tuple(encode_attribute(key, value) for key, value in given.items()),
-            1 if count is None else whole_number(count, "the number of outputs", 1, _MOST_OUTPUTS),
+            whole_number(count, "the number of outputs", 1, _MOST_OUTPUTS),
             (),
             domain_name,
             version,

@@ -1,4 +1,4 @@
-"""NumPy's indexing: reading through views and gathers, and assigning through Where."""
+"""NumPy's indexing: reading through views and gathers, and assigning through scatters."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from sluice import _native
 from sluice._arithmetic import broadcasts_to, to_tensor
-from sluice._errors import ArgumentError, DTypeError, IndexingError, UnsupportedError
+from sluice._errors import ArgumentError, DTypeError, IndexingError
 from sluice._issue import BOOL, INT64, LARGEST, as_array, first_failed, issue
 
 if TYPE_CHECKING:
@@ -218,56 +218,21 @@ def _fit(value: Tensor, shape: tuple[int, ...]) -> Tensor:
     return value.reshape(sizes)
 
 
-def _assign_masked(x: Tensor, mask: Tensor, value: Tensor) -> None:
+def _fill(x: Tensor, mask: Tensor, value: Tensor) -> None:
+    """Every chosen part gets the same value, so there is no need to wait for their count."""
     _check_mask(mask, x.shape[: mask.ndim])
     rest = x.shape[mask.ndim :]
-    if value.ndim <= len(rest):
-        spread = _fit(value, rest)
-    else:
-        rows = _fit(value, (int(mask.sum()), *rest))
-        if len(rows) == 0:
-            return
-        sources = issue("Clip", mask.cumsum() - 1, 0, len(rows) - 1)
-        spread = issue("Gather", rows, sources.reshape(mask.shape))
-    issue("Where", mask.reshape(mask.shape + (1,) * len(rest)), spread, x, into=x)
+    issue("Where", mask.reshape(mask.shape + (1,) * len(rest)), _fit(value, rest), x, into=x)
 
 
-def _assigned_positions(key: _Key) -> list[Any]:
-    """Returns an int, a range or an array for each axis."""
-    kept = [entry for entry in key.entries if not isinstance(entry, int)]
-    picks = [(axis, entry.rank) for axis, entry in enumerate(kept) if isinstance(entry, _Picks)]
-    if picks not in ([], [(key.picked_at, 1)]):
-        raise UnsupportedError(
-            "assigning takes a mask alone, or else integers, slices and at most one list of "
-            "positions; for others use the Where operator"
-        )
-    return [np.asarray(e.positions) if isinstance(e, _Picks) else e for e in key.entries]
-
-
-def _assign(x: Tensor, key: _Key, value: Tensor) -> None:
-    """Spreads the value to the whole shape an axis at a time, and chooses between it and `x`."""
-    entries = _assigned_positions(key)
-    value = _fit(value, tuple(len(entry) for entry in entries if not isinstance(entry, int)))
-    if any(not isinstance(entry, int) and len(entry) == 0 for entry in entries):
-        return
-    gone = [axis for axis, entry in enumerate(entries) if isinstance(entry, int)]
-    value = issue("Unsqueeze", value, gone) if gone else value
-    whole = issue("Unsqueeze", x, key.new_axes) if key.new_axes else x
-    chosen = to_tensor(x.channel, True, BOOL)
-    for axis, (entry, size) in enumerate(zip(entries, whole.shape, strict=True)):
-        if isinstance(entry, range) and entry == range(size):
-            continue
-        positions = (
-            np.arange(entry.start, entry.stop, entry.step)
-            if isinstance(entry, range)
-            else np.atleast_1d(entry)
-        )
-        _check_bounds(positions.min(), positions.max(), axis, size)
-        sources = np.full(size, -1)
-        sources[positions] = np.arange(len(positions))
-        chosen = chosen & (sources >= 0).reshape(size, *(1,) * (whole.ndim - axis - 1))
-        value = issue("Gather", value, sources, axis=axis) if value.shape[axis] > 1 else value
-    issue("Identity", issue("Where", chosen, value, whole).reshape(x.shape), into=x)
+def _scatter(x: Tensor, items: list[Any], value: Tensor) -> None:
+    """Indexing the elements' own numbers tells where each value goes, whatever the key."""
+    numbers = issue("Range", to_tensor(x.channel, 0, INT64), x.size, 1).reshape(x.shape)
+    places = get_item(numbers, tuple(items))
+    values = issue("Expand", _fit(value, places.shape), np.array(places.shape, INT64))
+    if places.size:
+        flat = issue("ScatterElements", x.ravel(), places.ravel(), values.ravel())
+        issue("Identity", flat.reshape(x.shape), into=x)
 
 
 def set_item(x: Tensor, key: Any, value: Any) -> None:
@@ -275,7 +240,7 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
     given = to_tensor(x.channel, value, x.dtype)
     if (failed := first_failed(x, given, *items)) is not None:
         _passed_on(failed, x, into=x)
-    elif len(items) == 1 and _is_mask(items[0]):
-        _assign_masked(x, to_tensor(x.channel, items[0], BOOL), given)
+    elif len(items) == 1 and _is_mask(items[0]) and given.ndim <= x.ndim - items[0].ndim:
+        _fill(x, to_tensor(x.channel, items[0], BOOL), given)
     else:
-        _assign(x, _read_key(items, x.shape), given)
+        _scatter(x, items, given)

@@ -28,22 +28,26 @@ _SAME_TYPE: dict[str, slice] = {
 _FLOAT_ATTRIBUTES = {
     *("alpha", "beta", "gamma", "bias", "epsilon", "momentum", "ratio", "softcap", "min", "max"),
     *("cubic_coeff_a", "extrapolation_value", "scale", "scales", "mean", "low", "high", "seed"),
+    "lambd",
 }
 _TYPE_ATTRIBUTES = {"to", "dtype", "stash_type", "softmax_precision"}
 
 # Attributes that later became inputs, and the last opset that has them.
 _FORMER_ATTRIBUTES: dict[str, tuple[set[str], int]] = {
-    **dict.fromkeys(
-        ("ReduceMean", "ReduceProd", "ReduceMin", "ReduceMax", "ReduceL2"), ({"axes"}, 17)
-    ),
+    **dict.fromkeys(("ReduceMean", "ReduceProd", "ReduceMin", "ReduceMax"), ({"axes"}, 17)),
+    **dict.fromkeys(("ReduceL1", "ReduceL2", "ReduceSumSquare"), ({"axes"}, 17)),
+    **dict.fromkeys(("ReduceLogSum", "ReduceLogSumExp"), ({"axes"}, 17)),
     **dict.fromkeys(("ReduceSum", "Squeeze", "Unsqueeze"), ({"axes"}, 12)),
     "Split": ({"split"}, 12),
     "Dropout": ({"ratio"}, 11),
     "Clip": ({"min", "max"}, 10),
     "Pad": ({"pads"}, 10),
     "Slice": ({"starts", "ends"}, 9),
+    "TopK": ({"k"}, 9),
     "Upsample": ({"scales"}, 8),
 }
+
+_REQUIRED_OUTPUTS = {"TopK": 2, "DynamicQuantizeLinear": 3}
 
 _CONSTANT_TYPES: dict[str, DType | None] = {
     "value": None,
@@ -104,9 +108,9 @@ def implied_opset(op: str, attributes: dict[str, Any]) -> int:
 
 
 def implied_outputs(op: str, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
-    """Returns how many parts a Split makes, or None for a single output."""
+    """Returns how many outputs the operator must have."""
     if op != "Split":
-        return None
+        return _REQUIRED_OUTPUTS.get(op, 1)
     sizes = attributes.get("split", inputs[1] if len(inputs) > 1 else None)
     if sizes is None and "num_outputs" not in attributes:
         raise ArgumentError("Split needs its sizes, `num_outputs` or `outputs`")

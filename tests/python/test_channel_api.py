@@ -148,6 +148,8 @@ def test_several_outputs_are_a_tuple(ch):
         ((ch.put([1, 1, 1]),), {}),
     ]:
         assert_array_equal(ch.apply("Split", A, *inputs, axis=1, **options), thirds)
+    values, positions = ch.apply("TopK", A, [1])
+    assert (values.tolist(), positions.tolist()) == ([[2], [5]], [[2], [2]])
     _, mean, _ = ch.apply("LayerNormalization", A, A[0], outputs=3)
     assert_allclose(mean, A.mean(1, keepdims=True))
 
@@ -375,7 +377,7 @@ def test_closing_under_busy_threads_gives_them_an_error(ch):
 # Far more work than a script could wait for.
 BACKLOG = """
     ch = sluice.Runtime(threads=1).channel(max_commands=2**16)
-    x = m = ch.put(np.eye(768, dtype=np.float32))
+    x = m = ch.put(np.eye(512, dtype=np.float32))
     for _ in range(50_000):
         x = x @ m
     """
@@ -409,7 +411,7 @@ def test_ctrl_c_interrupts_every_wait(run_script):
 def test_a_caller_at_a_full_queue_does_not_wait_for_half_of_it(run_script):
     script = """
         ch = sluice.Runtime(threads=1).channel(max_commands=1024)
-        m = ch.put(np.eye(768, dtype=np.float32))
+        m = ch.put(np.eye(512, dtype=np.float32))
         products = [m @ m for _ in range(1024 + 8)]
         print(products[500].residence)
         """

@@ -264,7 +264,14 @@ def assigned(x, key, value):
 def test_assigning_to_a_part(ch):
     a = numbered(3, 4, 3)
     lists = [[2, 0, 2], (slice(None), [-1, 1]), (0, MASK[0])]
-    for key in [*random_keys(BASIC, 150), *lists, MASK, MASK[:, 0], MASK & False, a > 9]:
+    for key in [
+        *random_keys(BASIC + ADVANCED[:3], 200),
+        *lists,
+        MASK,
+        MASK[:, 0],
+        MASK & False,
+        a > 9,
+    ]:
         try:
             shape = a[key].shape
         except IndexError:
@@ -281,11 +288,6 @@ def test_updating_a_part_in_place(ch):
         return x
 
     check(ch, update, numbered(3, 4))
-
-
-def test_assigning_through_several_index_arrays_is_refused(ch):
-    with pytest.raises(sluice.UnsupportedError, match="at most one list"):
-        ch.put(numbered(3, 4))[[0, 1], [1, 2]] = 0
 
 
 REARRANGEMENTS = {
