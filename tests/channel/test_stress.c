@@ -2,7 +2,6 @@
  *
  *     test_channel_stress [FIRST SEED [SEEDS]]     runs it for longer */
 #include <math.h>
-#include <sched.h>
 #include <stdlib.h>
 
 #include "support/check.h"
@@ -234,9 +233,9 @@ static void *play(void *context) {
     return NULL;
 }
 
+/* Being observed makes a channel let go of its lock in more places. */
 static void observe(void *context, const sl_observed *span) {
     (void)context, (void)span;
-    sched_yield(); /* wherever an observer makes the channel let go of its lock */
 }
 
 static void open_channels(table *self, uint64_t seed) {
