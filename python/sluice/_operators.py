@@ -21,7 +21,8 @@ _SAME_TYPE: dict[str, slice] = {
     **dict.fromkeys(("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"), _ALL),
     **dict.fromkeys(("PRelu", "Clip", "Range", "Concat", "MatMul", "Gemm", "Conv"), _ALL),
     "Where": slice(1, None),
-    "Pad": slice(0, 3, 2),
+    **dict.fromkeys(("Pad", "Scatter", "ScatterElements", "ScatterND"), slice(0, 3, 2)),
+    **dict.fromkeys(("Einsum", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitShift"), _ALL),
 }
 
 # ONNX gives each of these names one kind, whatever the operator; but Dropout's seed is an integer.
@@ -30,7 +31,7 @@ _FLOAT_ATTRIBUTES = {
     *("cubic_coeff_a", "extrapolation_value", "scale", "scales", "mean", "low", "high", "seed"),
     "lambd",
 }
-_TYPE_ATTRIBUTES = {"to", "dtype", "stash_type", "softmax_precision"}
+_TYPE_ATTRIBUTES = {"to", "dtype", "stash_type", "softmax_precision", "output_dtype", "precision"}
 
 # Attributes that later became inputs, and the last opset that has them.
 _FORMER_ATTRIBUTES: dict[str, tuple[set[str], int]] = {

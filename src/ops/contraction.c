@@ -42,19 +42,24 @@ static void add(bool real, sl_number *totals, int64_t step, const sl_number *ter
     }
 }
 
+/* Where a factor has one term of one result, both counted along the walks' rows. */
+static int64_t place_of(const contractor *self, size_t factor, int64_t result, int64_t term) {
+    size_t i = factor + 1;
+    return self->results.offset[i] + result * self->results.step[i] + self->terms.offset[i] +
+           term * self->terms.step[i];
+}
+
 /* The products from one term of one result on, in the direction of either walk's row. */
 static void load_products(const contractor *self, int64_t result, int64_t term,
                           const sl_walk *along, int64_t count, sl_number *products) {
+    sl_numbers_load(products, self->real, self->job->inputs[0], self->dtype,
+                    place_of(self, 0, result, term), along->step[1], count);
     sl_number factor[SL_NUMBER_STRIP];
-    for (size_t i = 1; i <= self->contraction->factor_count; i++) {
-        int64_t offset = self->results.offset[i] + result * self->results.step[i] +
-                         self->terms.offset[i] + term * self->terms.step[i];
-        bool repeats = i > 1 && along->step[i] == 0;
-        sl_numbers_load(i == 1 ? products : factor, self->real, self->job->inputs[i - 1],
-                        self->dtype, offset, along->step[i], repeats ? 1 : count);
-        if (i > 1) {
-            multiply(self->real, products, factor, !repeats, count);
-        }
+    for (size_t i = 1; i < self->contraction->factor_count; i++) {
+        int64_t step = along->step[i + 1];
+        sl_numbers_load(factor, self->real, self->job->inputs[i], self->dtype,
+                        place_of(self, i, result, term), step, step == 0 ? 1 : count);
+        multiply(self->real, products, factor, step != 0, count);
     }
 }
 

@@ -69,6 +69,7 @@ static sl_status apply_widened(const sl_pointwise *pointwise, const sl_job *job,
         !rule->integer || sl_dtype_is_float(a.tensor->dtype) || sl_dtype_is_float(b.tensor->dtype);
     sl_number left[SL_NUMBER_STRIP];
     sl_number right[SL_NUMBER_STRIP];
+    const sl_number *second = takes_two(rule) ? right : left;
     sl_walk walk;
     for (bool more = sl_walk_begin(&walk, &job->region, tensors, 3); more;
          more = sl_walk_next(&walk)) {
@@ -76,14 +77,14 @@ static sl_status apply_widened(const sl_pointwise *pointwise, const sl_job *job,
             int64_t count = sl_min(SL_NUMBER_STRIP, walk.length - first);
             sl_numbers_load(left, real, a.data, a.tensor->dtype,
                             walk.offset[1] + first * walk.step[1], walk.step[1], count);
-            if (takes_two(rule)) {
+            if (second == right) {
                 sl_numbers_load(right, real, b.data, b.tensor->dtype,
                                 walk.offset[2] + first * walk.step[2], walk.step[2], count);
             }
             if (real) {
-                apply_to_reals(pointwise, left, right, count);
+                apply_to_reals(pointwise, left, second, count);
             } else {
-                SL_TRY(apply_to_integers(rule, left, takes_two(rule) ? right : left, count,
+                SL_TRY(apply_to_integers(rule, left, second, count,
                                          sl_dtype_is_signed(b.tensor->dtype)));
             }
             sl_numbers_store(left, real, job->outputs[0], tensors[0]->dtype,

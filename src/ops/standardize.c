@@ -14,7 +14,7 @@ sl_region sl_group_first(const sl_region *region, int rank, uint32_t whole) {
 }
 
 bool sl_group_next(const sl_region *region, int rank, uint32_t whole, sl_region *group) {
-    for (int axis = rank - 1; axis >= 0; axis--) {
+    for (int axis = rank; axis-- > 0;) {
         if (!(whole >> axis & 1)) {
             if (++group->start[axis] < region->start[axis] + region->count[axis]) {
                 return true;

@@ -1,0 +1,46 @@
+"""Operators run in bands, between tensors that are far larger than the limit."""
+
+import numpy as np
+import pytest
+from graphs import make_model, run, sample
+from onnx.helper import make_node
+
+import sluice
+
+CONSTANTS = {
+    "picks": np.array([[900], [3], [-1]]),
+    "slices": sample((3, 8, 8, 32)),
+    "channels": sample(8),
+    "matrix": sample((32, 2)),
+    "scale": np.array(0.1, np.float32),
+    "three": np.array([3]),
+    "shape": np.array([1030, 8, 4, 32]),
+    "lengths": np.arange(1024) % 9,
+}
+
+NODES = [
+    make_node("ScatterND", ["x", "picks", "slices"], ["y"]),
+    make_node("TopK", ["x", "three"], ["y", "places"]),
+    make_node("Einsum", ["x", "matrix"], ["y"], equation="...i,ij"),
+    make_node("LogSoftmax", ["x"], ["y"]),
+    make_node("GroupNormalization", ["x", "channels", "channels"], ["y"], num_groups=2),
+    make_node("SpaceToDepth", ["x"], ["y"], blocksize=2),
+    make_node("DepthToSpace", ["x"], ["y"], blocksize=2),
+    make_node("CenterCropPad", ["x", "shape"], ["y"]),
+    make_node("ReverseSequence", ["x", "lengths"], ["y"], batch_axis=0, time_axis=1),
+    make_node("QuantizeLinear", ["x", "scale"], ["y"]),
+]
+
+
+@pytest.mark.parametrize("node", NODES, ids=lambda node: node.op_type)
+def test_a_small_limit_changes_no_bit(node, tmp_path):
+    feeds = {"column": sample((1024, 1, 1, 1)), "image": sample((8, 8, 32), seed=1)}
+    nodes = [
+        make_node("Mul", ["column", "image"], ["x"]),  # 8 MiB
+        node,
+        make_node("ReduceSum", ["y", "axes"], ["z"]),
+    ]
+    model = make_model(nodes, feeds, ["z"], {**CONSTANTS, "axes": np.array([2, 3])})
+    with sluice.Runtime(memory="3M", threads=2, spill=tmp_path / "missing") as runtime:
+        banded = runtime.load(model).run(feeds)["z"]
+    assert banded.tobytes() == run(model, feeds)[0].tobytes()
