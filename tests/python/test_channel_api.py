@@ -128,7 +128,6 @@ def test_a_wrong_option_is_named(rt, option):
         ("BitShift", (np.uint8([3]), 2), {"direction": "LEFT"}, np.uint8([12])),
         ("ScatterND", (np.int8([1, 2]), [[1]], [7]), {}, np.int8([1, 7])),
         ("Shrink", (A,), {"lambd": 2}, np.where(A > 2, A, 0)),
-        ("TopK", (A,), {"k": 1}, A.max(1, keepdims=True)),
         ("Slice", (A,), {"starts": [1], "ends": [2]}, A[1:2]),
         ("Cast", (A,), {"to": np.int8}, A.astype(np.int8)),
         ("Cast", (A,), {"to": "float64"}, A.astype(np.float64)),
@@ -153,8 +152,8 @@ def test_several_outputs_are_a_tuple(ch):
         ((ch.put([1, 1, 1]),), {}),
     ]:
         assert_array_equal(ch.apply("Split", A, *inputs, axis=1, **options), thirds)
-    values, positions = ch.apply("TopK", A, [1])
-    assert (values.tolist(), positions.tolist()) == ([[2], [5]], [[2], [2]])
+    for values, positions in (ch.apply("TopK", A, [1]), ch.apply("TopK", A, k=1)):
+        assert (values.tolist(), positions.tolist()) == ([[2], [5]], [[2], [2]])
     _, mean, _ = ch.apply("LayerNormalization", A, A[0], outputs=3)
     assert_allclose(mean, A.mean(1, keepdims=True))
 
