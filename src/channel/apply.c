@@ -176,9 +176,7 @@ static sl_status start(sl_channel *channel, sl_cell *cell) {
         return sl_step_run(channel, recipe);
     }
     recipe->is_queued = true;
-    SL_TRY(sl_commands_issue(channel, SL_COMMAND_COMPUTE, cell));
-    cell->ticket = channel->queue.issued;
-    return SL_OK;
+    return sl_commands_issue(channel, SL_COMMAND_COMPUTE, cell);
 }
 
 static sl_status issue(issuer *self, int level) {

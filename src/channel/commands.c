@@ -82,8 +82,7 @@ void sl_command_run(sl_channel *channel, const sl_command *command) {
     case SL_COMMAND_DROP: status = drop(channel, command->cell); break;
     }
     if (command->kind == SL_COMMAND_SWAP_OUT || command->kind == SL_COMMAND_DROP) {
-        sl_heap_trim_eager(channel->host.heap,
-                           0); /* the user wants the memory for something else */
+        sl_heap_trim_eager(channel->host.heap, 0); /* the user has another use for it */
     }
     if (status) {
         sl_site site = {.what = command->kind == SL_COMMAND_SWAP_IN ? "swap in" : "swap out",

@@ -112,6 +112,7 @@ sl_status sl_commands_issue(sl_channel *channel, sl_command_kind kind, sl_cell *
                             .number = channel->calls};
     queue->unclaimed_bytes = 0;
     cell->holds++;
+    cell->ticket = kind == SL_COMMAND_COMPUTE ? queue->issued : cell->ticket;
     if (command->promised) {
         command->promised->promises++;
         sl_recipe_rely(channel, command->promised);

@@ -1,4 +1,5 @@
-/* The result is computed first and gets its recipe afterwards, so nothing is ever relied on. */
+/* If the inputs are at hand, the result is computed first and gets its recipe afterwards, so that
+ * nothing is ever relied on. */
 #include "channel/shortcut.h"
 
 #include <string.h>
@@ -11,7 +12,7 @@
 static bool is_plain(const sl_channel *channel, const sl_apply *apply) {
     return apply->input_count <= SL_SHORTCUT_INPUTS && apply->output_count <= 1 &&
            apply->attribute_count == 0 && !apply->domain && !apply->device && !apply->opset &&
-           !channel->is_observed;
+           !channel->is_observed && channel->settings.async_level > 0;
 }
 
 static sl_shortcut *place_of(sl_channel *channel, const sl_apply *apply, const sl_view *inputs) {
@@ -56,7 +57,7 @@ void sl_shortcut_offer(sl_channel *channel, const sl_apply *apply, sl_routine *r
 static sl_routine *find_routine(sl_channel *channel, const sl_apply *apply, sl_view *inputs) {
     for (size_t i = 0; i < apply->input_count; i++) {
         const sl_view *view = sl_handles_look_up(&channel->handles, apply->inputs[i]);
-        if (!view || !view->cell->host.address || view->cell->is_size) {
+        if (!view || view->cell->is_size) {
             return NULL;
         }
         inputs[i] = *view;
@@ -72,43 +73,51 @@ static sl_routine *find_routine(sl_channel *channel, const sl_apply *apply, sl_v
     return matches ? routine : NULL;
 }
 
-/* Without letting go of the lock, or not at all. */
-static bool compute(sl_channel *channel, const sl_routine *routine, const sl_view *inputs,
-                    sl_room *room) {
+static bool are_at_hand(const sl_routine *routine, const sl_view *inputs) {
+    bool are = true;
+    for (size_t i = 0; i < routine->call.input_count; i++) {
+        are = are && inputs[i].cell->host.address;
+    }
+    return are;
+}
+
+static sl_status run(sl_channel *channel, const sl_routine *routine, const sl_view *inputs,
+                     void *output) {
     size_t count = routine->call.input_count;
     void *addresses[SL_SHORTCUT_INPUTS + 1];
     for (size_t i = 0; i < count; i++) {
-        if (!inputs[i].cell->host.address) {
-            return false;
-        }
         addresses[i] = inputs[i].cell->host.address + inputs[i].offset;
         sl_cell_touch(channel, inputs[i].cell);
     }
-    addresses[count] = room->address;
-    sl_status status =
-        sl_computation_run_here(&(sl_computation){.routine = routine, .addresses = addresses});
-    if (status) {
-        sl_status_release(status);
-    }
-    return !status;
+    addresses[count] = output;
+    return sl_computation_run_here(&(sl_computation){.routine = routine, .addresses = addresses});
 }
 
-/* The cell has no recipe while the lock may be let go for one, so it cannot be dropped. */
+/* Leaves the cell empty if getting memory for it has let an input be evicted. */
+static sl_status compute(sl_channel *channel, const sl_routine *routine, const sl_view *inputs,
+                         sl_cell *cell) {
+    sl_room room = {0};
+    SL_TRY(sl_room_take(channel, 0, cell->bytes, &room));
+    bool runs = are_at_hand(routine, inputs);
+    sl_status status = runs ? run(channel, routine, inputs, room.address) : SL_OK;
+    if (runs && !status) {
+        sl_cell_move_in(channel, cell, 0, room);
+    } else {
+        sl_room_give(channel, cell->bytes, &room);
+    }
+    return status;
+}
+
 static sl_status make_output(sl_channel *channel, const sl_apply *apply, sl_routine *routine,
                              const sl_view *inputs, sl_view *output) {
-    size_t bytes = routine->outputs[0].bytes;
-    sl_room room = {0};
-    SL_TRY(sl_cell_create(channel, routine->call.outputs[0]->dtype, 0, bytes, &output->cell));
-    SL_TRY(sl_room_take(channel, 0, bytes, &room));
-    if (!compute(channel, routine, inputs, &room)) {
-        sl_room_give(channel, bytes, &room);
-        return SL_OK;
-    }
-    sl_cell_move_in(channel, output->cell, 0, room);
+    SL_TRY(sl_cell_create(channel, routine->call.outputs[0]->dtype, 0, routine->outputs[0].bytes,
+                          &output->cell));
+    output->form = sl_form_hold(routine->outputs[0].form);
+    SL_TRY(are_at_hand(routine, inputs) ? compute(channel, routine, inputs, output->cell) : SL_OK);
+    bool is_made = sl_cell_has_copy(output->cell);
     sl_site site = {routine->call.op->name, apply->file, apply->line, ++channel->calls};
     SL_TRY(sl_recipe_create(channel, routine, &site, inputs, &output->cell));
-    output->form = sl_form_hold(routine->outputs[0].form);
-    return SL_OK;
+    return is_made ? SL_OK : sl_commands_issue(channel, SL_COMMAND_COMPUTE, output->cell);
 }
 
 bool sl_shortcut_take(sl_channel *channel, const sl_apply *apply, sl_view *output) {
@@ -122,7 +131,7 @@ bool sl_shortcut_take(sl_channel *channel, const sl_apply *apply, sl_view *outpu
         inputs[i].cell->holds++;
     }
     sl_status status = make_output(channel, apply, routine, inputs, output);
-    if (!output->form) {
+    if (status) {
         sl_status_release(status);
         sl_view_release(channel, output);
     }

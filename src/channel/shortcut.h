@@ -1,5 +1,5 @@
 /* The shortest way through a call, for a brief operator that is applied again to the same forms. It
- * leaves just what the long way would, were the worker to run it at once. */
+ * leaves just what the long way would. */
 #ifndef SL_CHANNEL_SHORTCUT_H
 #define SL_CHANNEL_SHORTCUT_H
 
@@ -20,8 +20,8 @@ typedef struct sl_shortcut {
 void sl_shortcut_offer(sl_channel *channel, const sl_apply *apply, sl_routine *routine,
                        const sl_view *inputs);
 
-/* Computes the call's one output. False, with nothing changed, if it must go the long way: which
- * also reports any error. May unlock. */
+/* Computes or queues the call's one output. False, with nothing changed, if it must go the long
+ * way: which also reports any error. May unlock. */
 bool sl_shortcut_take(sl_channel *channel, const sl_apply *apply, sl_view *output);
 
 void sl_shortcut_clear(sl_channel *channel, sl_shortcut *shortcut);
