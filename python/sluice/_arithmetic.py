@@ -32,8 +32,6 @@ if TYPE_CHECKING:
 _INT8 = np.dtype(np.int8)
 _UINT64 = np.dtype(np.uint64)
 
-# The products that are held at once where MatMul cannot do the work; 8 MiB of float64.
-_MOST_PRODUCTS = 2**20
 
 # Python's own numbers are weak: they take the type of the other operand if it is of their kind.
 _WEAK = (bool, int, float)
@@ -123,9 +121,10 @@ def _floor_divide_floats(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _floor_divide(a: Tensor, b: Tensor, into: Tensor | None) -> Tensor:
+    wide = INT64  # sums wrap alike in every narrower or unsigned type
     if is_float(a.dtype):
         wide = FLOAT64 if a.dtype == FLOAT64 else FLOAT32
-        return _store(cast(_floor_divide_floats(cast(a, wide), cast(b, wide)), a.dtype), into)
+    return _store(cast(_floor_divide_floats(cast(a, wide), cast(b, wide)), a.dtype), into)
     divisor = _nonzero_divisor(b)
     floor = issue("Div", a, divisor) - _rounds_up(a, divisor, issue("Mod", a, divisor, fmod=1))
     return issue("Where", b == 0, _zero(a), floor, into=into)
@@ -137,36 +136,11 @@ def _power(a: Tensor, b: Tensor, into: Tensor | None) -> Tensor:
     return _store(cast(issue("Pow", cast(a, INT64), cast(b, INT64)), a.dtype), into)  # both wrap
 
 
-def _sum_products(a: Tensor, b: Tensor) -> Tensor:
-    """Multiplies stacks of matrices by element-wise operators, a few terms at a time."""
-    rows, columns = a[..., None], b[..., None, :, :]
-    *batch, m, k, n = np.broadcast_shapes(rows.shape, columns.shape)
-    step = max(1, _MOST_PRODUCTS // max(1, math.prod((*batch, m, n))))
-    total = None
-    for first in range(0, max(k, 1), step):
-        terms = (..., slice(first, first + step), slice(None))
-        part = issue("ReduceSum", rows[terms] * columns[terms], [-2], keepdims=0)
-        total = part if total is None else total + part
-    assert total is not None
-    return total
-
-
-def _can_multiply(a: Tensor, b: Tensor) -> bool:
-    if first_failed(a, b) is not None or not a.shape or not b.shape:
-        return False
-    batches = zip(reversed(a.shape[:-2]), reversed(b.shape[:-2]), strict=False)
-    return a.shape[-1] == b.shape[-2:][0] and all(i == k or 1 in (i, k) for i, k in batches)
-
-
 def _matmul(a: Tensor, b: Tensor, into: Tensor | None) -> Tensor:
-    """MatMul takes only float32. It is also left to refuse shapes, as the async level says."""
-    if (is_float(a.dtype) and a.dtype != FLOAT64) or not _can_multiply(a, b):
-        return _store(cast(issue("MatMul", cast(a, FLOAT32), cast(b, FLOAT32)), a.dtype), into)
-    wide = INT64 if a.dtype == BOOL else a.dtype
-    left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-    product = _sum_products(cast(left, wide), cast(right, wide))
-    kept = (0 if x.ndim == 1 else slice(None) for x in (a, b))
-    return _store(cast(product[(..., *kept)], a.dtype), into)
+    """Sums in int64 wrap as those of any narrower or unsigned type do."""
+    real = FLOAT64 if a.dtype == FLOAT64 else FLOAT32
+    wide = real if is_float(a.dtype) else INT64
+    return _store(cast(issue("MatMul", cast(a, wide), cast(b, wide)), a.dtype), into)
 
 
 def _store(x: Tensor, into: Tensor | None) -> Tensor:
