@@ -56,7 +56,9 @@ void KERNEL(transpose)(void *to, int64_t to_stride, const void *from, int64_t fr
     }
 }
 
-/* The next three fill the first `columns` columns, a whole number of panels. */
+/* The next three fill the first `columns` columns, a whole number of panels. This one asks for
+ * lines ahead on both sides: neither the window nor what a disk has just read is in a near cache.
+ */
 static void pack_row_major(const sl_pack *pack, int64_t columns) {
     for (int64_t first = 0; first < pack->rows; first += ROW_GROUP) {
         int64_t rows = sl_min(pack->rows - first, ROW_GROUP);
@@ -65,9 +67,14 @@ static void pack_row_major(const sl_pack *pack, int64_t columns) {
             const float *from = pack->from + first * stride + column;
             float *to =
                 pack->panels + column / PANEL_WIDTH * pack->panel_stride + first * PANEL_WIDTH;
+            int64_t ahead = column + PANEL_WIDTH < columns ? pack->panel_stride : 0;
             for (int64_t row = 0; row < rows; row++) {
                 UNROLL
                 for (int i = 0; i < PANEL_WIDTH; i += LANES) {
+                    if (i % LINE_FLOATS == 0) {
+                        __builtin_prefetch(from + row * stride + i + 2 * PANEL_WIDTH);
+                        __builtin_prefetch(to + ahead + row * PANEL_WIDTH + i, 1);
+                    }
                     vec_store(to + row * PANEL_WIDTH + i,
                               *(const unaligned_vec *)(from + row * stride + i));
                 }
