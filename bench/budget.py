@@ -99,7 +99,8 @@ def drop_pages(path: Path) -> None:
 
 
 def direct_read_ms(path: Path) -> float:
-    with mmap.mmap(-1, READ_BYTES) as buffer:  # aligned, as direct reads need
+    with mmap.mmap(-1, READ_BYTES, mmap.MAP_PRIVATE) as buffer:  # aligned, as direct reads need
+        buffer.madvise(mmap.MADV_HUGEPAGE)  # with small pages a disk may reach a third of its rate
         buffer.write(bytes(READ_BYTES))  # so that page faults are not timed
         start = time.perf_counter()
         for file in files_of(path):

@@ -15,13 +15,17 @@ enum {
     SAMPLE_BYTES = 256
 };
 
+/* A direct read waits for the disk, so many short ones are better made through the page cache,
+ * where they can all be asked for first. */
+#define SHORT_READ (32 * SL_KIB)
+
 static struct sl_file_state *state_of(const sl_file *file) {
     return (struct sl_file_state *)&file->state;
 }
 
 static sl_status read_uncounted(const sl_file *file, uint64_t offset, void *to, size_t bytes) {
     int direct = sl_file_direct(file);
-    if (direct >= 0) {
+    if (direct >= 0 && bytes > SHORT_READ) {
         return sl_os_read_direct(direct, offset, to, bytes);
     }
     sl_status status = sl_os_read(file->descriptor, offset, to, bytes);
@@ -116,6 +120,12 @@ sl_status sl_file_read(const sl_file *file, uint64_t offset, void *to, size_t by
     }
     sl_file_count_read(file, bytes);
     return sl_status_within(read_uncounted(file, offset, to, bytes), "%s", file->path);
+}
+
+void sl_file_expect(sl_span span) {
+    if (span.bytes > 0 && span.bytes <= SHORT_READ) {
+        sl_os_load_into_cache(span.file->descriptor, span.offset, span.bytes);
+    }
 }
 
 /* A writer can put the modification time back, but not the time of the last touch. That also moves

@@ -49,6 +49,10 @@ sl_status sl_file_verify(const sl_file *file);
 void sl_file_leave_cache(const sl_file *file);
 bool sl_file_has_left_cache(const sl_file *file);
 
+/* For a file that has left the cache: sets the disk to work on a short span, which must be read
+ * soon. Does nothing for a long one. */
+void sl_file_expect(sl_span span);
+
 /* The descriptor for direct reads, or -1. Whoever reads from it counts the bytes. */
 int sl_file_direct(const sl_file *file);
 void sl_file_count_read(const sl_file *file, uint64_t bytes);

@@ -189,8 +189,13 @@ typedef struct transfer {
     int64_t to, from, count;
 } transfer;
 
-static inline sl_status flush(const sl_job *job, transfer pending, int64_t size) {
+static inline sl_status flush(const sl_job *job, transfer pending, int64_t size, bool rehearses) {
     if (pending.count == 0) {
+        return SL_OK;
+    }
+    if (rehearses) {
+        sl_file_expect(
+            sl_constant_span(job->stored, job->stored_offset + pending.from, pending.count));
         return SL_OK;
     }
     char *to = (char *)job->outputs[0] + pending.to * size;
@@ -206,7 +211,7 @@ static inline sl_status flush(const sl_job *job, transfer pending, int64_t size)
     return SL_OK;
 }
 
-static sl_status gather_run(const sl_job *job) {
+static inline sl_status gather(const sl_job *job, bool rehearses) {
     const sl_call *call = job->call;
     sl_tensor data = along_output(call, DATA);
     sl_tensor indices = along_output(call, INDICES);
@@ -226,12 +231,19 @@ static sl_status gather_run(const sl_job *job) {
                 next.from == pending.from + pending.count) {
                 pending.count += count;
             } else {
-                SL_TRY(flush(job, pending, size));
+                SL_TRY(flush(job, pending, size, rehearses));
                 pending = next;
             }
         }
     }
-    return flush(job, pending, size);
+    return flush(job, pending, size, rehearses);
+}
+
+/* Rows that must come from the disk are all asked for before the first is read. */
+static sl_status gather_run(const sl_job *job) {
+    const sl_file *file = job->stored ? job->stored->file : NULL;
+    SL_TRY(file && sl_file_has_left_cache(file) ? gather(job, true) : SL_OK);
+    return gather(job, false);
 }
 
 #define GATHERS(op_name, first_opset)                                                              \
