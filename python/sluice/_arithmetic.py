@@ -121,10 +121,9 @@ def _floor_divide_floats(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _floor_divide(a: Tensor, b: Tensor, into: Tensor | None) -> Tensor:
-    wide = INT64  # sums wrap alike in every narrower or unsigned type
     if is_float(a.dtype):
         wide = FLOAT64 if a.dtype == FLOAT64 else FLOAT32
-    return _store(cast(_floor_divide_floats(cast(a, wide), cast(b, wide)), a.dtype), into)
+        return _store(cast(_floor_divide_floats(cast(a, wide), cast(b, wide)), a.dtype), into)
     divisor = _nonzero_divisor(b)
     floor = issue("Div", a, divisor) - _rounds_up(a, divisor, issue("Mod", a, divisor, fmod=1))
     return issue("Where", b == 0, _zero(a), floor, into=into)
