@@ -27,7 +27,7 @@ test:
 	$(CONFIGURE) $(WITH_TESTS)
 	cmake --build "$(BUILD)"
 	cd "$(BUILD)" && ctest --output-on-failure --parallel 2
-	$(IN_BUILD) "$(PYTHON)" -m pytest -q $(ARGS)
+	$(IN_BUILD) "$(PYTHON)" -m pytest -q -n 2 --dist loadfile $(ARGS)
 
 sanitize:
 	@scripts/setup test

@@ -63,7 +63,9 @@ static void await_shape_if_needed(issuer *self, sl_view *view) {
     const sl_operator *user = view->form ? NULL : sl_user_op_definition(self->order.op);
     if (user && user->infer) {
         sl_commands_await(self->channel, view->cell->ticket, SL_NEVER);
-        sl_view_learn_form(view);
+        if (!view->cell->failure) {
+            sl_view_learn_form(view);
+        }
     }
 }
 

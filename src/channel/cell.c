@@ -207,7 +207,7 @@ static bool retire(sl_channel *channel, sl_cell *cell) {
 /* The cell stays marked meanwhile, so that what this sets off cannot mark it again. */
 static void settle(sl_channel *channel, sl_cell *cell) {
     bool relies = cell->holds > 0 && cell->recipe && !sl_cell_is_made(cell);
-    if (relies != cell->relies) {
+    if (cell->recipe && relies != cell->relies) {
         cell->relies = relies;
         (relies ? add_reliance : remove_reliance)(channel, cell->recipe);
     }

@@ -129,9 +129,12 @@ static inline sl_view sl_view_copy(const sl_view *view) {
     return *view;
 }
 
-/* Gives a view that has no form its cell's, if that has one yet. */
+/* Gives a view that has no form its cell's. The cell's producer has run, and has not failed. */
 static inline void sl_view_learn_form(sl_view *view) {
-    view->form = view->form ? view->form : sl_form_hold(view->cell->form);
+    if (!view->form) {
+        view->form = view->cell->form;
+        view->form->references++;
+    }
 }
 
 void sl_cell_release(sl_channel *channel, sl_cell *cell);

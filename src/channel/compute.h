@@ -18,9 +18,9 @@ static inline size_t sl_scratch_bytes(const sl_routine *routine, unsigned seats)
 }
 
 /* On the pool's seats, or the routine's device. */
-sl_status sl_computation_run(sl_channel *channel, const sl_computation *computation);
+sl_status sl_computation_run(sl_channel *channel, const sl_computation *what);
 
 /* A computed routine on this thread alone, and with no seat. */
-sl_status sl_computation_run_here(const sl_computation *computation);
+sl_status sl_computation_run_here(const sl_computation *what);
 
 #endif

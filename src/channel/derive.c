@@ -50,8 +50,9 @@ sl_status sl_derive(sl_channel *channel, const sl_derivation *derivation) {
     }
     const sl_view *source = &derivation->inputs[0];
     for (size_t i = 0; i < routine->call.output_count; i++) {
-        derivation->outputs[i] = sl_view_copy(&(sl_view){
-            source->cell, routine->outputs[i].form, source->offset + routine->outputs[i].offset});
+        source->cell->holds++; // NOLINT(*NullDereference): a helper always has an output
+        derivation->outputs[i] = (sl_view){source->cell, sl_form_hold(routine->outputs[i].form),
+                                           source->offset + routine->outputs[i].offset};
     }
     return SL_OK;
 }
@@ -95,7 +96,7 @@ static void forget_contents(resolver *self) {
 static sl_status copy_into(resolver *self, sl_cell *cell, sl_view *result) {
     sl_channel *channel = self->channel;
     const sl_tensor *tensor = &result->form->tensor;
-    if (tensor->dtype != cell->dtype) {
+    if (tensor->dtype != cell->dtype) { // NOLINT(*NullDereference): it is no longer deferred
         return sl_fail(SL_CODE_ARGUMENT, "an output is %s, and was expected to be %s",
                        sl_dtype_name(tensor->dtype), sl_dtype_name(cell->dtype));
     }

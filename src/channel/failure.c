@@ -1,8 +1,7 @@
 /* Failures are counted references to one error, so passing one on copies nothing. */
 #include "channel/failure.h"
 
-#include <stdlib.h>
-
+#include "base/allocator.h"
 #include "base/numbers.h"
 
 /* A loop that fails for ever and never syncs must not grow. Later ones stay on their tensors. */
@@ -56,7 +55,8 @@ static void mark_unseen(sl_failures *failures, sl_failure *failure) {
 }
 
 sl_failure *sl_failure_create(sl_failures *failures, const sl_site *site, sl_status status) {
-    sl_failure *made = malloc(sizeof *made);
+    sl_failure *made = NULL;
+    sl_status_release(sl_allocate(sl_system_allocator(), sizeof *made, (void *)&made));
     if (made) {
         *made = (sl_failure){.status = sl_site_blame(site, status), .number = site->number};
         sl_link_init(&made->link);
@@ -75,7 +75,7 @@ sl_failure *sl_failure_create(sl_failures *failures, const sl_site *site, sl_sta
 void sl_failure_release(sl_failure *failure) {
     if (failure && --failure->references == 0) {
         sl_status_release(failure->status);
-        free(failure);
+        sl_release(sl_system_allocator(), failure, sizeof *failure);
     }
 }
 

@@ -108,12 +108,9 @@ static sl_status walk(restorer *self) {
 
 sl_status sl_cell_restore(sl_channel *channel, sl_cell *cell) {
     assert(cell->holds > 0 && cell->wants > 0);
-    restorer self; /* no initialiser: most of its entries stay unused */
-    self.channel = channel;
+    restorer self = {
+        .channel = channel, .count = 1, .capacity = FIRST_CAPACITY, .first = {{cell, SIZE_MAX}}};
     self.entries = self.first;
-    self.capacity = FIRST_CAPACITY;
-    self.count = 1;
-    self.first[0] = (entry){cell, SIZE_MAX};
     sl_status status = walk(&self);
     while (self.count > 1) {
         pop(&self);

@@ -38,6 +38,7 @@ static sl_status read_uncounted(const sl_file *file, uint64_t offset, void *to, 
 /* FNV-1a, without its starting value. */
 static uint64_t digest(uint64_t sum, const void *bytes, size_t count) {
     for (size_t i = 0; i < count; i++) {
+        // NOLINTNEXTLINE(*UndefinedBinaryOperatorResult): it cannot follow the bytes of a word
         sum = (sum ^ ((const unsigned char *)bytes)[i]) * UINT64_C(0x100000001b3);
     }
     return sum;

@@ -19,7 +19,7 @@ typedef struct sl_banding {
 bool sl_step_can_be_swept(const sl_draft_step *step);
 
 /* Whether a step in narrow bands would have no more than half of an operand's block at hand. */
-bool sl_step_slides_over(const sl_draft *draft, uint32_t step, size_t operand);
+bool sl_step_slides_over(const sl_draft *draft, uint32_t index, size_t operand);
 
 /* The memory that a sweep would take for the blocks which no step outside it uses. */
 sl_status sl_bands_measure(const sl_draft *draft, sl_banding banding, size_t *bytes);

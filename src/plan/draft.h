@@ -131,7 +131,7 @@ sl_status sl_draft_link(sl_draft *draft);
 /* Of a linked draft. The first sets each step's `inherited` and `held`, and returns the peak. The
  * second gives the input block that a step can write its output over, or NULL. */
 size_t sl_draft_count_held(sl_draft *draft);
-sl_block *sl_draft_overwritten(const sl_draft *draft, uint32_t step);
+sl_block *sl_draft_overwritten(const sl_draft *draft, uint32_t index);
 
 /* For compact plans: reorders the steps for a low peak; then meets the plan's target, with sweeps
  * and by spilling and recomputing. */
