@@ -9,12 +9,15 @@
 #include "support/check.h"
 
 void proto_raw(proto *out, const void *bytes, size_t size) {
-    unsigned char *grown = realloc(out->bytes, out->size + size + 1);
-    if (!grown) {
-        abort();
+    if (out->size + size >= out->capacity) {
+        out->capacity = 2 * (out->size + size) + 1;
+        unsigned char *grown = realloc(out->bytes, out->capacity);
+        if (!grown) {
+            abort();
+        }
+        out->bytes = grown;
     }
-    memcpy(grown + out->size, bytes, size);
-    out->bytes = grown;
+    memcpy(out->bytes + out->size, bytes, size);
     out->size += size;
 }
 

@@ -8,7 +8,7 @@
 /* Zero is an empty message. */
 typedef struct proto {
     unsigned char *bytes;
-    size_t size;
+    size_t size, capacity;
     size_t open[128]; /* where the contents of each unfinished nested message begin */
     size_t depth;
 } proto;
