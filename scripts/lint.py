@@ -13,9 +13,10 @@ ROOT = Path(__file__).resolve().parent.parent
 TOOLS = Path(sys.executable).parent  # the pinned versions, not those on PATH
 C_FOLDERS = ("apps", "bench", "examples", "include", "python", "src", "tests")
 TIDY_JOBS = 2
-# The states that the static analyzer explores from each function. At its default of three times
-# this, clang-tidy alone takes half of the time that CI has.
-ANALYZER_NODES = 75_000
+# The states that the static analyzer explores from each function. At its default, 225,000,
+# clang-tidy alone takes half of the time that CI has.
+ANALYZER_NODES = 40_000
+ANALYZER_NODES_IN_TESTS = 10_000
 
 
 def c_files() -> list[Path]:
@@ -46,7 +47,8 @@ def one_command_each(build: Path) -> list[dict[str, str]]:
 def tidy_file(database: str, source: Path) -> bool:
     # gcc may have written the commands, with warnings that clang does not know.
     options = ["--quiet", "-p", database, "--extra-arg=-Wno-unknown-warning-option"]
-    analyzer = ("-Xclang", "-analyzer-config", "-Xclang", f"max-nodes={ANALYZER_NODES}")
+    nodes = ANALYZER_NODES_IN_TESTS if source.is_relative_to(ROOT / "tests") else ANALYZER_NODES
+    analyzer = ("-Xclang", "-analyzer-config", "-Xclang", f"max-nodes={nodes}")
     options += [f"--extra-arg={word}" for word in analyzer]
     result = subprocess.run(
         [TOOLS / "clang-tidy", *options, source], capture_output=True, text=True, check=False

@@ -409,6 +409,10 @@ def test_a_forked_child_runs_the_model_and_fails_the_parents_futures(script):
     assert script(code) == expected
 
 
+@pytest.mark.skipif(
+    "asan" in os.environ.get("LD_PRELOAD", ""),
+    reason="a child inherits the lock of ASan's allocator from a thread that is inside it",
+)
 def test_forks_amid_submissions_all_give_working_children(script):
     code = """
         stop = threading.Event()
