@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(Sluice VERSION 0.1.0 LANGUAGES C)
+project(Sluice VERSION 1.0.0 LANGUAGES C)
 
 option(SLUICE_TESTS "Build the C tests" OFF)
 option(SLUICE_PYTHON "Build the Python package, in <build>/python" OFF)
@@ -36,7 +36,6 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/kernels/")
 add_library(sluice_objects OBJECT ${library_sources} src/kernels/select.c)
 target_include_directories(sluice_objects PRIVATE include src)
-target_compile_definitions(sluice_objects PRIVATE SL_VERSION="${PROJECT_VERSION}")
 include(cmake/backends.cmake)
 
 add_library(sluice_shared SHARED $<TARGET_OBJECTS:sluice_objects> ${SLUICE_KERNEL_OBJECTS})

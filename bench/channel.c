@@ -103,7 +103,7 @@ static double queued(sl_channel *channel, long count) {
         check(sl_channel_sync(channel));
         double running = now() - start;
         expect(channel, x, count + 1);
-        if (info.residence == SL_PENDING) {
+        if (info.residence == SL_RESIDENCE_PENDING) {
             return issuing + running;
         }
     }

@@ -113,7 +113,7 @@ static void wipe(void *text) {
 
 static void show_memory(sl_runtime *runtime, size_t device) {
     sl_memory_info info;
-    check(sl_runtime_memory(runtime, device, &info));
+    check(sl_runtime_device_memory(runtime, device, &info));
     printf("%zu bytes used, %zu releasing\n", info.used, info.releasing);
 }
 

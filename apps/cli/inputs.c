@@ -17,7 +17,7 @@ enum {
 };
 
 size_t bytes_of(const sl_value *value) {
-    return sl_value_count(value) * ((sl_dtype_bits(sl_value_dtype(value)) + 7) / 8);
+    return sl_value_count(value) * sl_dtype_bytes(sl_value_dtype(value));
 }
 
 bool is_large(const sl_value *value) {

@@ -73,9 +73,11 @@ static void print_operators(const char *heading, const sl_model_info *info, bool
 }
 
 static void print_description(const sl_model_info *info, const sl_minimum *needed) {
-    if (info->producer[0]) {
+    if (info->producer_name[0]) {
         printf("producer: ");
-        print_text(info->producer);
+        print_text(info->producer_name);
+        fputs(info->producer_version[0] ? " " : "", stdout);
+        print_text(info->producer_version);
         putchar('\n');
     }
     print_ports("inputs", info->inputs, info->input_count);
@@ -190,7 +192,8 @@ static outcome print_json(const session *self, const sl_minimum *needed, const s
     const sl_model_info *info = self->info;
     json_writer writer = {.stream = stdout};
     emit_open(&writer, NULL, '{');
-    emit_string(&writer, "producer", info->producer);
+    emit_string(&writer, "producer_name", info->producer_name);
+    emit_string(&writer, "producer_version", info->producer_version);
     json_ports(&writer, "inputs", info->inputs, info->input_count);
     json_ports(&writer, "outputs", info->outputs, info->output_count);
     emit_open(&writer, "metadata", '{');

@@ -110,7 +110,7 @@ static outcome add_shape(session *self, const sl_port *port, const int64_t *dims
 }
 
 static outcome invent_shape(session *self, const sl_port *port, bool guess, bool *complete) {
-    if (port->kind != SL_KIND_TENSOR || port->rank < 0 || sl_dtype_bits(port->dtype) == 0) {
+    if (port->kind != SL_KIND_TENSOR || port->rank < 0 || sl_dtype_bytes(port->dtype) == 0) {
         *complete = false;
         return !guess ? OUTCOME_DONE
                       : FAIL(OUTCOME_FAILED,

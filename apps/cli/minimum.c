@@ -26,7 +26,7 @@ static sl_status ask_library(const session *self, sl_input *inputs, sl_minimum *
                               .output_folder =
                                   self->holds_made_up ? NULL : session_output_folder(self)};
     if (!status) {
-        status = sl_model_explain_minimum(self->model, inputs, self->input_count, &options, needed);
+        status = sl_model_minimum_memory(self->model, inputs, self->input_count, &options, needed);
     }
     for (size_t i = 0; i < self->input_count; i++) {
         sl_value_release(inputs[i].value == self->inputs[i].value ? NULL

@@ -9,11 +9,11 @@ outcome find_split(const session *self, sl_split *split) {
     if (sl_runtime_device_count(self->runtime) == 1) {
         return OUTCOME_DONE;
     }
-    TRY(report(sl_model_explain_split(self->model, self->inputs, self->input_count, split)));
+    TRY(report(sl_model_split(self->model, self->inputs, self->input_count, split)));
     split->stretches = calloc(split->stretch_count + 1, sizeof *split->stretches);
     split->capacity = split->stretches ? split->stretch_count : 0;
     return split->stretches
-               ? report(sl_model_explain_split(self->model, self->inputs, self->input_count, split))
+               ? report(sl_model_split(self->model, self->inputs, self->input_count, split))
                : FAIL_OUT_OF_MEMORY();
 }
 

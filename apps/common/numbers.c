@@ -75,7 +75,7 @@ static uint16_t narrow(double value, int fraction_bits) {
 }
 
 static bool store_integer(void *data, sl_dtype dtype, size_t index, number value) {
-    size_t bits = sl_dtype_bits(dtype);
+    size_t bits = 8 * sl_dtype_bytes(dtype);
     uint64_t most = dtype == SL_BOOL ? 1 : UINT64_MAX >> (64 - bits + is_signed_type(dtype));
     number least = is_signed_type(dtype) ? -(number)most - 1 : 0;
     number nearest = fminl(fmaxl(rintl(value), least), (number)most);

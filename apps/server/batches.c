@@ -36,7 +36,7 @@ static size_t output_count(const batch *self) {
 }
 
 static size_t bytes_of(const sl_value *value) {
-    return sl_value_count(value) * element_bytes(sl_value_dtype(value));
+    return sl_value_count(value) * sl_dtype_bytes(sl_value_dtype(value));
 }
 
 /* The first dimension that all of a member's inputs have; 0 if there is none. */
@@ -386,7 +386,7 @@ bool member_output(const member *self, output *to) {
         size_t row = to->count / (size_t)from->rows;
         to->dims[0] = rows_of(self);
         to->data =
-            (const char *)to->data + (size_t)self->first_row * row * element_bytes(to->dtype);
+            (const char *)to->data + (size_t)self->first_row * row * sl_dtype_bytes(to->dtype);
         to->count = (size_t)to->dims[0] * row;
     }
     return true;

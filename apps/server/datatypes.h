@@ -10,8 +10,4 @@ const char *datatype_name(sl_dtype dtype);
 /* SL_DTYPE_NONE for any other text. */
 sl_dtype datatype_named(const char *name);
 
-static inline size_t element_bytes(sl_dtype dtype) {
-    return sl_dtype_bits(dtype) / 8;
-}
-
 #endif

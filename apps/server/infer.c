@@ -82,7 +82,7 @@ static bool take_outputs(inference *self, size_t *printed) {
         answer->outputs[answer->output_count++] = each;
         if (each.binary) {
             self->attachments[asked->attachment_count++] =
-                (attachment){each.data, each.count * element_bytes(each.dtype)};
+                (attachment){each.data, each.count * sl_dtype_bytes(each.dtype)};
         } else {
             *printed += each.count;
         }

@@ -79,7 +79,7 @@ static bool are_booleans(const char *bytes, size_t count) {
 /* It stays in the body, aligned or not. */
 static bool take_binary(parser *self, sl_dtype dtype, const shape *size, size_t declared,
                         sl_value **value) {
-    size_t bytes = size->count * element_bytes(dtype);
+    size_t bytes = size->count * sl_dtype_bytes(dtype);
     size_t left = (size_t)(self->binary.end - self->binary.at);
     if (declared != bytes) {
         return REFUSE(self->failure, HTTP_BAD_REQUEST,
@@ -109,7 +109,7 @@ static bool take_text(parser *self, sl_dtype dtype, const shape *size, span arra
         return REFUSE(self->failure, HTTP_BAD_REQUEST,
                       "its data has fewer than the %zu elements that its shape takes", size->count);
     }
-    size_t bytes = size->count * element_bytes(dtype);
+    size_t bytes = size->count * sl_dtype_bytes(dtype);
     return claim_more(self->memory, bytes + (bytes < page_bytes() / 2 ? 0 : page_bytes()),
                       self->failure) &&
            fault_unless_ok(self->failure, sl_value_create(dtype, size->rank, size->dims, value)) &&

@@ -107,7 +107,7 @@ static void emit_output(json_writer *writer, const output *tensor) {
     emit_close(writer, ']');
     if (tensor->binary) {
         emit_open(writer, "parameters", '{');
-        emit_unsigned(writer, "binary_data_size", tensor->count * element_bytes(tensor->dtype));
+        emit_unsigned(writer, "binary_data_size", tensor->count * sl_dtype_bytes(tensor->dtype));
         emit_close(writer, '}');
     } else {
         emit_open(writer, "data", '[');

@@ -134,12 +134,12 @@ SL_API sl_status sl_channel_apply(sl_channel *channel, const sl_apply *apply, sl
 SL_API sl_status sl_channel_delete(sl_channel *channel, sl_handle tensor);
 
 typedef enum sl_residence {
-    SL_PENDING = 0,  /* its producer has not run yet */
-    SL_RESIDENT = 1, /* in its device's memory */
-    SL_ON_HOST = 2,  /* swapped out of another device */
-    SL_ON_DISK = 3,
-    SL_DROPPED = 4,
-    SL_FAILED = 5
+    SL_RESIDENCE_PENDING = 0,  /* its producer has not run yet */
+    SL_RESIDENCE_RESIDENT = 1, /* in its device's memory */
+    SL_RESIDENCE_ON_HOST = 2,  /* swapped out of another device */
+    SL_RESIDENCE_ON_DISK = 3,
+    SL_RESIDENCE_DROPPED = 4,
+    SL_RESIDENCE_FAILED = 5
 } sl_residence;
 
 typedef struct sl_tensor_info {

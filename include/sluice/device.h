@@ -1,4 +1,4 @@
-/* Devices with memory and streams of their own: how to add one, and buffers on them. */
+/* Adding a device: one that has memory and streams of its own. */
 #ifndef SLUICE_DEVICE_H
 #define SLUICE_DEVICE_H
 
@@ -15,7 +15,6 @@ typedef enum sl_direction {
 } sl_direction;
 
 enum {
-    SL_MAX_DEVICES = 16,
     SL_MAX_STREAMS = 32
 };
 
@@ -93,54 +92,10 @@ typedef struct sl_device_interface {
 SL_API sl_status sl_runtime_add_device(sl_runtime *runtime, const sl_device_interface *interface,
                                        size_t *index);
 
-/* Gives the index of a device, such as "opencl:1", which its plug-in opens if this is its first
- * use. Naming it for a Runtime, a model or a channel does the same. `index` may be NULL. */
-SL_API sl_status sl_runtime_open_device(sl_runtime *runtime, const char *name, size_t *index);
-
-/* The plug-ins that Sluice knows of, whether installed or not: "opencl", "cuda", and then NULL. */
-SL_API const char *sl_backend_name(size_t index);
-
-/* Loads a plug-in and counts its devices. If there are none it fails, and says why. */
-SL_API sl_status sl_backend_count_devices(const char *backend, size_t *count);
-
 /* For a device whose driver has already shut down: none of its functions is called again, what it
  * holds is leaked on purpose, and new work on it fails. Notices already asked for must still come.
  */
 SL_API void sl_runtime_abandon_device(sl_runtime *runtime, size_t device);
-
-typedef struct sl_memory_info {
-    size_t total;     /* the limit, or else what is installed */
-    size_t used;      /* `releasing` included */
-    size_t releasing; /* released, and waiting for a stream */
-    size_t available;
-    size_t peak; /* the most that has been used */
-} sl_memory_info;
-
-SL_API sl_status sl_runtime_memory(sl_runtime *runtime, size_t device, sl_memory_info *info);
-
-/* Memory on a device, or on the host (device 0). It keeps its Runtime alive. Any thread. */
-typedef struct sl_buffer sl_buffer;
-
-/* Charges the device's ledger. If that is full, waits for pending releases before it fails. On the
- * host it takes its turn at the limit as a load does, and so may wait for runs. */
-SL_API sl_status sl_buffer_allocate(sl_runtime *runtime, size_t device, size_t bytes,
-                                    sl_buffer **buffer);
-
-/* Takes over the caller's memory. `deleter` may be NULL; it runs on the releaser's thread. */
-SL_API sl_status sl_buffer_wrap(sl_runtime *runtime, size_t device, void *address, size_t bytes,
-                                void (*deleter)(void *context), void *context, sl_buffer **buffer);
-
-SL_API void *sl_buffer_address(const sl_buffer *buffer);
-
-/* Queues a copy of all of `from` on a stream of the device that one or both are on. */
-SL_API sl_status sl_buffer_copy(sl_buffer *to, sl_buffer *from, unsigned stream);
-
-/* Returns at once. The memory is freed when each stream that has used it has passed the work that
- * is queued on it now. */
-SL_API void sl_buffer_release(sl_buffer *buffer);
-
-/* Waits until a stream has passed the work that is queued on it now, and reports its error. */
-SL_API sl_status sl_runtime_sync_stream(sl_runtime *runtime, size_t device, unsigned stream);
 
 #ifdef __cplusplus
 }

@@ -102,8 +102,8 @@ typedef struct sl_model_info {
     size_t overridable_count;
 
     /* Any of these may be empty. */
-    const char *producer; /* the exporter and its version */
-    const char *producer_name, *domain, *description, *graph_name, *graph_description;
+    const char *producer_name, *producer_version; /* the exporter */
+    const char *domain, *description, *graph_name, *graph_description;
     int64_t version;
 } sl_model_info;
 

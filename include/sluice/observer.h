@@ -17,10 +17,10 @@ typedef struct sl_observed {
     uint64_t step;    /* with `run`, pairs an end with its start */
     const char *node; /* "" if it belongs to none */
     const char *type;
-    double flops;     /* of a matrix product, convolution or attention; else 0 */
-    size_t device;    /* index in the Runtime */
-    unsigned stream;  /* on the CPU, the seat in the pool */
-    int asynchronous; /* nonzero if it ends later, and perhaps on another thread */
+    double flops;      /* of a matrix product, convolution or attention; else 0 */
+    size_t device;     /* index in the Runtime */
+    unsigned stream;   /* on the CPU, the seat in the pool */
+    bool asynchronous; /* it ends later, and perhaps on another thread */
 } sl_observed;
 
 /* Each function may be NULL. They are called with no lock held, from several threads at once, and

@@ -11,13 +11,6 @@
 extern "C" {
 #endif
 
-/* A row-major tensor. An optional one that is left out has the type SL_DTYPE_NONE. */
-typedef struct sl_shape {
-    sl_dtype dtype;
-    int rank;
-    int64_t dims[SL_MAX_RANK];
-} sl_shape;
-
 /* One step of an element-wise program. An operand is an input's number, or `input_count` plus the
  * number of an earlier instruction. docs/devices.md lists the functions. */
 typedef struct sl_instruction {
@@ -29,9 +22,9 @@ typedef struct sl_instruction {
 /* One node at known shapes. Sluice owns it, and it is valid until the work on it has ended. */
 typedef struct sl_operation {
     size_t input_count, output_count;
-    const sl_shape *inputs, *outputs;
-    const char *name;   /* the operator's */
-    const char *domain; /* "" for ONNX's own */
+    const sl_shape *inputs, *outputs; /* row-major, unless `strides` says otherwise */
+    const char *name;                 /* the operator's */
+    const char *domain;               /* "" for ONNX's own */
     const char *node;
     int opset;
 

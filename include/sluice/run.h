@@ -2,7 +2,6 @@
 #ifndef SLUICE_RUN_H
 #define SLUICE_RUN_H
 
-#include "sluice/device.h"
 #include "sluice/model.h"
 #include "sluice/observer.h"
 
@@ -51,54 +50,6 @@ typedef struct sl_run_options {
  * it fails. */
 SL_API sl_status sl_model_run(sl_model *model, const sl_input *inputs, size_t input_count,
                               sl_value **outputs, const sl_run_options *options);
-
-/* The smallest Runtime limit with which the model loads and runs on inputs of these shapes. Where
- * a shape depends on data the answer covers only the part before it, and `exact` is set false.
- * `options` may be NULL. If they have an `output_folder`, an input that is only a shape, and
- * larger than SL_LARGE_VALUE, counts as in a file that can stream. */
-SL_API sl_status sl_model_minimum_memory(sl_model *model, const sl_input *inputs,
-                                         size_t input_count, const sl_run_options *options,
-                                         size_t *bytes, bool *exact);
-
-typedef struct sl_minimum {
-    size_t bytes;
-    bool exact;
-    const char *node, *node_type; /* the node that sets it; borrowed from the model */
-} sl_minimum;
-
-/* As sl_model_minimum_memory, with the reason. */
-SL_API sl_status sl_model_explain_minimum(sl_model *model, const sl_input *inputs,
-                                          size_t input_count, const sl_run_options *options,
-                                          sl_minimum *minimum);
-
-/* Nodes that follow each other on one device. Views, and what is known while planning, are left
- * out. The names are borrowed from the model. */
-typedef struct sl_stretch {
-    size_t device;
-    const char *device_name;
-    size_t node_count;
-    const char *first_node, *first_type, *last_node;
-} sl_stretch;
-
-/* What a run takes of a device other than the CPU, in bytes. */
-typedef struct sl_share {
-    size_t working;  /* for its tensors, and the weights that pass through */
-    size_t resident; /* weights that stay between runs */
-    size_t streamed; /* weights that are copied there in every run */
-} sl_share;
-
-typedef struct sl_split {
-    sl_stretch *stretches; /* the caller's, for the first `capacity` of them */
-    size_t capacity;
-
-    size_t stretch_count; /* 0 if no node asks for a device */
-    sl_share shares[SL_MAX_DEVICES];
-    bool whole; /* false if a shape depends on data, and this is only the part before it */
-} sl_split;
-
-/* Says where a run on inputs of these shapes would compute what. */
-SL_API sl_status sl_model_explain_split(sl_model *model, const sl_input *inputs, size_t input_count,
-                                        sl_split *split);
 
 /* A submitted run. Any thread may use it. */
 typedef struct sl_run sl_run;

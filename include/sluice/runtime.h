@@ -6,13 +6,11 @@
 #include <stdint.h>
 
 #include "sluice/status.h"
+#include "sluice/version.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-/* The library's version, such as "0.1.0". Static. */
-SL_API const char *sl_version(void);
 
 /* Reads a size: bytes, or a number with K, M or G (powers of 1024), such as "64m" or "1.5 GiB". */
 SL_API sl_status sl_size_parse(const char *text, size_t *bytes);
@@ -80,15 +78,19 @@ typedef struct sl_stats {
     uint64_t bytes_spilled;  /* written to spill files */
     uint64_t runs;           /* that have ended, in any way */
     uint64_t plans;          /* made; a run whose shapes have a cached plan makes none */
+    uint64_t evictions;      /* times that a model has given up resident weights, to make room */
     uint64_t swapped_out, swapped_in, dropped; /* times that channels' tensors have been */
     uint64_t recomputed;                       /* operators that channels have run again */
     unsigned threads;
     unsigned runs_active, runs_waiting;
-    uint64_t evictions; /* times that a model has given up resident weights, to make room */
 } sl_stats;
 
 /* Fills the fields that fit in `stats->size`. */
 SL_API void sl_runtime_stats(sl_runtime *runtime, sl_stats *stats);
+
+enum {
+    SL_MAX_DEVICES = 16 /* in one Runtime, the CPU included */
+};
 
 typedef struct sl_device_info {
     const char *name;        /* as the `device` option takes it */
@@ -101,6 +103,26 @@ SL_API size_t sl_runtime_device_count(sl_runtime *runtime);
 
 /* Borrowed from the Runtime; NULL past the last device. Device 0 is the CPU. */
 SL_API const sl_device_info *sl_runtime_device(sl_runtime *runtime, size_t index);
+
+typedef struct sl_memory_info {
+    size_t total;     /* the limit, or else what is installed */
+    size_t used;      /* `releasing` included */
+    size_t releasing; /* released, and waiting for a stream */
+    size_t available;
+    size_t peak; /* the most that has been used */
+} sl_memory_info;
+
+SL_API sl_status sl_runtime_device_memory(sl_runtime *runtime, size_t device, sl_memory_info *info);
+
+/* Gives the index of a device, such as "opencl:1", which its plug-in opens if this is its first
+ * use. Naming it for a Runtime, a model or a channel does the same. `index` may be NULL. */
+SL_API sl_status sl_runtime_open_device(sl_runtime *runtime, const char *name, size_t *index);
+
+/* The plug-ins that Sluice knows of, whether installed or not: "opencl", "cuda", and then NULL. */
+SL_API const char *sl_backend_name(size_t index);
+
+/* Loads a plug-in and counts its devices. If there are none it fails, and says why. */
+SL_API sl_status sl_backend_count_devices(const char *backend, size_t *count);
 
 #ifdef __cplusplus
 }

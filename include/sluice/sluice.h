@@ -2,12 +2,14 @@
 #ifndef SLUICE_SLUICE_H
 #define SLUICE_SLUICE_H
 
+#include "sluice/buffer.h"
 #include "sluice/builder.h"
 #include "sluice/channel.h"
 #include "sluice/checkpoint.h"
 #include "sluice/device.h"
 #include "sluice/executor.h"
 #include "sluice/gradient.h"
+#include "sluice/inquiry.h"
 #include "sluice/lifetime.h"
 #include "sluice/model.h"
 #include "sluice/module.h"
@@ -18,5 +20,6 @@
 #include "sluice/status.h"
 #include "sluice/trace.h"
 #include "sluice/value.h"
+#include "sluice/version.h"
 
 #endif

@@ -52,8 +52,15 @@ typedef enum sl_dtype {
  */
 SL_API const char *sl_dtype_name(sl_dtype dtype);
 
-/* The size of one element in memory, a multiple of 8; 0 where there is no fixed size. */
-SL_API size_t sl_dtype_bits(sl_dtype dtype);
+/* The size of one element in memory; 0 where there is no fixed size. */
+SL_API size_t sl_dtype_bytes(sl_dtype dtype);
+
+/* Of a tensor. An optional one that is left out has the type SL_DTYPE_NONE. */
+typedef struct sl_shape {
+    sl_dtype dtype;
+    int rank;
+    int64_t dims[SL_MAX_RANK];
+} sl_shape;
 
 typedef enum sl_kind {
     SL_KIND_TENSOR = 0,
@@ -68,11 +75,11 @@ typedef struct sl_value sl_value;
 /* Makes a zeroed, row-major tensor that owns its elements. */
 SL_API sl_status sl_value_create(sl_dtype dtype, int rank, const int64_t *dims, sl_value **value);
 
-/* Makes a tensor over the caller's memory, which must outlive it. `strides` are in bytes and may be
+/* Makes a tensor over the caller's memory, which must outlive it. `byte_strides` may be
  * negative, zero or unaligned; NULL means row-major. With `data` NULL the value is only a shape,
  * which is enough for sl_model_minimum_memory. */
 SL_API sl_status sl_value_wrap(sl_dtype dtype, int rank, const int64_t *dims,
-                               const int64_t *strides, void *data, sl_value **value);
+                               const int64_t *byte_strides, void *data, sl_value **value);
 
 /* Makes a sequence of tensors of type `dtype`, and takes them over unless it fails. */
 SL_API sl_status sl_value_create_sequence(sl_dtype dtype, sl_value *const *items, size_t count,

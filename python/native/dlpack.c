@@ -106,7 +106,7 @@ static void describe_lending(lending *self, bool is_copy) {
     dl_tensor described = {.data = array->data,
                            .device_type = DL_CPU,
                            .rank = array->shape.rank,
-                           .bits = (uint8_t)sl_dtype_bits(array->shape.dtype),
+                           .bits = (uint8_t)(8 * sl_dtype_bytes(array->shape.dtype)),
                            .lanes = 1,
                            .dims = array->shape.dims,
                            .strides = array->strides};
@@ -192,7 +192,7 @@ static const char *read_array(const dl_tensor *given, sl_array *array) {
         return "the array has more axes than a tensor can";
     }
     for (size_t i = 0; given->lanes == 1 && i < TYPE_COUNT; i++) {
-        if (types[i].code == given->code && sl_dtype_bits(types[i].dtype) == given->bits) {
+        if (types[i].code == given->code && 8 * sl_dtype_bytes(types[i].dtype) == given->bits) {
             array->shape.dtype = types[i].dtype;
         }
     }

@@ -42,15 +42,15 @@ PyObject *tensor_require_gradient(PyObject *self, PyObject *required) {
 PyObject *tensor_backward(PyObject *self, PyObject *arguments) {
     sl_backward_options options = {.size = sizeof options};
     PyObject *seed = NULL;
-    int keeps_tape = 0;
+    int keep_tape = 0;
     sl_handle own = 0;
-    sl_channel *entered = PyArg_ParseTuple(arguments, "Op", &seed, &keeps_tape)
+    sl_channel *entered = PyArg_ParseTuple(arguments, "Op", &seed, &keep_tape)
                               ? enter_with(self, &own, seed, &options.seed)
                               : NULL;
     if (!entered) {
         return NULL;
     }
-    options.keeps_tape = keeps_tape;
+    options.keep_tape = keep_tape;
     PyThreadState *thread = PyEval_SaveThread();
     sl_status status = sl_gradient_backward(entered, own, &options);
     PyEval_RestoreThread(thread);

@@ -116,7 +116,7 @@ static PyObject *list_stretches(const module_state *state, sl_model *model, cons
             return PyErr_NoMemory();
         }
         PyThreadState *thread = PyEval_SaveThread();
-        status = sl_model_explain_split(model, run->inputs, run->input_count, &split);
+        status = sl_model_split(model, run->inputs, run->input_count, &split);
         PyEval_RestoreThread(thread);
     }
     PyObject *stretches = status

@@ -117,7 +117,7 @@ static PyObject *runtime_stats(PyObject *self, PyObject *unused) {
 static PyObject *describe_device(const void *runtime, size_t index) {
     const sl_device_info *device = sl_runtime_device((sl_runtime *)runtime, index);
     sl_memory_info memory = {0};
-    sl_status_release(sl_runtime_memory((sl_runtime *)runtime, index, &memory));
+    sl_status_release(sl_runtime_device_memory((sl_runtime *)runtime, index, &memory));
     return Py_BuildValue("NNNNNN", decode_text(device->name), decode_text(device->description),
                          decode_text(device->kernels), number(device->memory), number(memory.used),
                          number(memory.peak));

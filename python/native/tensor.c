@@ -111,7 +111,7 @@ static PyObject *tensor_has_failed(PyObject *self, PyObject *unused) {
     sl_channel *entered = enter_with_shape(self, &own);
     sl_tensor_info info = {.size = sizeof info};
     return entered && channel_leave(channel_of(self), sl_channel_describe(entered, own, &info))
-               ? PyBool_FromLong(info.residence == SL_FAILED)
+               ? PyBool_FromLong(info.residence == SL_RESIDENCE_FAILED)
                : NULL;
 }
 

@@ -15,7 +15,7 @@ bool operand_hold(const module_state *state, PyObject *array, int dtype, bool wr
         strides[axis] = buffer->strides[axis];
     }
     sl_status status =
-        sl_dtype_bits((sl_dtype)dtype) == 8 * (size_t)buffer->itemsize
+        sl_dtype_bytes((sl_dtype)dtype) == (size_t)buffer->itemsize
             ? sl_value_wrap((sl_dtype)dtype, buffer->ndim, dims, strides, buffer->buf, &held->value)
             : sl_status_create(SL_CODE_ARGUMENT, "an array's item size is not that of its type");
     if (status) {
@@ -133,7 +133,7 @@ PyObject *elements_create(const module_state *state, sl_value *value) {
 
 static int elements_get_buffer(PyObject *self, Py_buffer *buffer, int flags) {
     const sl_value *value = ((elements *)self)->value;
-    size_t bytes = sl_value_count(value) * sl_dtype_bits(sl_value_dtype(value)) / 8;
+    size_t bytes = sl_value_count(value) * sl_dtype_bytes(sl_value_dtype(value));
     return PyBuffer_FillInfo(buffer, self, sl_value_data(value), (Py_ssize_t)bytes, 0, flags);
 }
 

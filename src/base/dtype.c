@@ -64,8 +64,8 @@ const char *sl_dtype_name(sl_dtype dtype) {
     return row_of(dtype).name;
 }
 
-size_t sl_dtype_bits(sl_dtype dtype) {
-    return (row_of(dtype).width + 7U) & ~7U;
+size_t sl_dtype_bytes(sl_dtype dtype) {
+    return (row_of(dtype).width + 7U) / 8;
 }
 
 size_t sl_dtype_width(sl_dtype dtype) {

@@ -6,11 +6,6 @@
 
 #include "sluice/value.h"
 
-/* Bytes in one element; 0 for types that have no fixed size, which operators never see. */
-static inline size_t sl_dtype_bytes(sl_dtype dtype) {
-    return sl_dtype_bits(dtype) / 8;
-}
-
 /* The bits that carry an element's value, which are all that an ONNX file keeps of it. */
 size_t sl_dtype_width(sl_dtype dtype);
 

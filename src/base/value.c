@@ -47,7 +47,7 @@ sl_status sl_value_create(sl_dtype dtype, int rank, const int64_t *dims, sl_valu
     return SL_OK;
 }
 
-sl_status sl_value_wrap(sl_dtype dtype, int rank, const int64_t *dims, const int64_t *strides,
+sl_status sl_value_wrap(sl_dtype dtype, int rank, const int64_t *dims, const int64_t *byte_strides,
                         void *data, sl_value **value) {
     sl_tensor tensor;
     SL_TRY(describe(dtype, rank, dims, value, &tensor));
@@ -55,8 +55,8 @@ sl_status sl_value_wrap(sl_dtype dtype, int rank, const int64_t *dims, const int
     if (data || sl_tensor_count(&tensor) > 0) { /* an empty tensor lacks nothing */
         (*value)->data = data;
     }
-    for (int axis = 0; strides && axis < rank; axis++) {
-        (*value)->byte_strides[axis] = strides[axis];
+    for (int axis = 0; byte_strides && axis < rank; axis++) {
+        (*value)->byte_strides[axis] = byte_strides[axis];
     }
     return SL_OK;
 }

@@ -15,15 +15,15 @@ struct sl_loan {
 
 static sl_residence residence_of(const sl_channel *channel, sl_cell *cell) {
     if (cell->failure) {
-        return SL_FAILED;
+        return SL_RESIDENCE_FAILED;
     }
     if (sl_cell_room(cell, cell->device)->address) {
-        return SL_RESIDENT;
+        return SL_RESIDENCE_RESIDENT;
     }
     if (sl_cell_has_copy(cell)) {
-        return cell->host.address ? SL_ON_HOST : SL_ON_DISK;
+        return cell->host.address ? SL_RESIDENCE_ON_HOST : SL_RESIDENCE_ON_DISK;
     }
-    return cell->ticket > channel->queue.done ? SL_PENDING : SL_DROPPED;
+    return cell->ticket > channel->queue.done ? SL_RESIDENCE_PENDING : SL_RESIDENCE_DROPPED;
 }
 
 sl_status sl_channel_describe(sl_channel *channel, sl_handle tensor, sl_tensor_info *info) {

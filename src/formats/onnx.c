@@ -31,7 +31,7 @@ enum {
 
 typedef struct outline {
     uint64_t ir_version;
-    sl_range graph, producer_name, producer_version;
+    sl_range graph;
     bool plausible; /* something that only a model would have has been seen */
 } outline;
 
@@ -63,27 +63,14 @@ static sl_status read_property(sl_onnx_reader *reader, sl_range message) {
     return SL_APPEND(reader->arena, &reader->outermost->metadata, &property);
 }
 
-static sl_status read_producer(sl_onnx_reader *reader, const outline *found) {
-    size_t name = sl_range_size(found->producer_name);
-    size_t version = sl_range_size(found->producer_version);
-    SL_TRY(
-        sl_onnx_keep_text(reader, found->producer_name, &reader->outermost->about.producer_name));
-    char *text = NULL;
-    SL_TRY(SL_NEW(reader->arena, text, name + 1 + version + 1));
-    reader->outermost->about.producer = text;
-    SL_TRY(sl_wire_copy(&reader->wire, found->producer_name, text));
-    if (name && version) {
-        text[name++] = ' ';
-    }
-    return sl_wire_copy(&reader->wire, found->producer_version, text + name);
-}
-
 static sl_status read_field(sl_onnx_reader *reader, const sl_field *field, outline *found) {
     sl_model_info *about = &reader->outermost->about;
     switch (field->key) {
     case SL_VARINT(IR_VERSION): found->ir_version = field->value; return SL_OK;
-    case SL_BYTES(PRODUCER_NAME): found->producer_name = field->range; return SL_OK;
-    case SL_BYTES(PRODUCER_VERSION): found->producer_version = field->range; return SL_OK;
+    case SL_BYTES(PRODUCER_NAME):
+        return sl_onnx_keep_text(reader, field->range, &about->producer_name);
+    case SL_BYTES(PRODUCER_VERSION):
+        return sl_onnx_keep_text(reader, field->range, &about->producer_version);
     case SL_BYTES(GRAPH): return sl_wire_keep_once(field, &found->graph);
     case SL_BYTES(OPSET_IMPORT): return sl_onnx_read_opset(reader, field->range, &reader->opsets);
     case SL_BYTES(FUNCTIONS): return sl_onnx_declare_function(reader, field->range);
@@ -119,7 +106,6 @@ static sl_status read_model(sl_onnx_reader *reader, outline *found) {
         }
         SL_TRY(sl_names_set(&reader->opsets, &reader->scratch, "", 1));
     }
-    SL_TRY(read_producer(reader, found));
     reader->may_override = found->ir_version >= FIRST_IR_WITH_OVERRIDES;
     return sl_onnx_read_graph(reader, found->graph, reader->outermost);
 }

@@ -53,7 +53,7 @@ static sl_dtype codes_type(const sl_call *call, size_t output) {
 
 static int64_t word_count(const codes_params *params, int64_t codes, sl_dtype words) {
     return sl_divide_up(sl_divide_up(codes, params->group) * params->width,
-                        (int64_t)sl_dtype_bits(words));
+                        (int64_t)(8 * sl_dtype_bytes(words)));
 }
 
 /* The state is the axis. */

@@ -23,7 +23,7 @@ sl_number sl_number_limit(sl_dtype dtype, bool is_upper) {
     if (sl_dtype_is_float(dtype)) {
         return (sl_number){.real = is_upper ? INFINITY : -INFINITY};
     }
-    uint64_t ones = UINT64_MAX >> (64 - sl_dtype_bits(dtype));
+    uint64_t ones = UINT64_MAX >> (64 - 8 * sl_dtype_bytes(dtype));
     if (sl_dtype_is_signed(dtype)) {
         return (sl_number){.integer = is_upper ? ones >> 1 : ~(ones >> 1)};
     }

@@ -13,7 +13,7 @@
 #include "plan/replicas.h"
 #include "plan/sweep.h"
 #include "plan/weights.h"
-#include "sluice/run.h"
+#include "sluice/inquiry.h"
 
 /* The spill file is laid out as one more arena, after the devices'. */
 enum {

@@ -1,4 +1,6 @@
 /* Buffers on devices and on the host, copies between them, and what each device's ledger says. */
+#include "sluice/buffer.h"
+
 #include "runtime/budget.h"
 
 struct sl_buffer {
@@ -33,7 +35,7 @@ static sl_status find_stream(sl_runtime *runtime, size_t device, unsigned index,
     return SL_OK;
 }
 
-sl_status sl_runtime_memory(sl_runtime *runtime, size_t device, sl_memory_info *info) {
+sl_status sl_runtime_device_memory(sl_runtime *runtime, size_t device, sl_memory_info *info) {
     sl_place *place = NULL;
     SL_TRY(find_place(runtime, device, &place));
     sl_balance balance = sl_ledger_balance(place->ledger);

@@ -63,7 +63,7 @@ static void describe(sl_compiled *compiled) {
                                      .weight_bytes = graph->weight_bytes,
                                      .overridable = graph->overridable_ports.items,
                                      .overridable_count = graph->overridable_ports.count,
-                                     .producer = or_empty(graph->about.producer),
+                                     .producer_version = or_empty(graph->about.producer_version),
                                      .producer_name = or_empty(graph->about.producer_name),
                                      .domain = or_empty(graph->about.domain),
                                      .description = or_empty(graph->about.description),

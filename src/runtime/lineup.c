@@ -89,7 +89,7 @@ static double weight_of(const sl_graph *graph, const sl_node *node) {
 
 static double memory_of(sl_runtime *runtime, const entry *sharer) {
     sl_memory_info info = {0};
-    sl_status_release(sl_runtime_memory(runtime, sharer->device, &info));
+    sl_status_release(sl_runtime_device_memory(runtime, sharer->device, &info));
     return sharer->prefix ? 0 : (double)info.total;
 }
 

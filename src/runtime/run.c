@@ -2,8 +2,6 @@
 #include "runtime/run.h"
 
 #include "base/options.h"
-#include "runtime/budget.h"
-#include "runtime/fitting.h"
 #include "runtime/request.h"
 
 static _Thread_local bool blocking_here;
@@ -208,95 +206,6 @@ sl_status sl_model_run(sl_model *model, const sl_input *inputs, size_t input_cou
         retire(runtime);
     }
     return status;
-}
-
-typedef struct inquiry {
-    sl_run *run;
-    sl_minimum minimum;
-} inquiry;
-
-static sl_status attempt_minimum(void *context, bool last) {
-    inquiry *self = context;
-    sl_ports *ports = &self->run->ports;
-    sl_status status = sl_ports_open(ports, true);
-    if (!status) {
-        status = sl_fit_minimum(self->run->model->compiled, ports, last, &self->minimum);
-    }
-    sl_ports_close(ports, false);
-    return status;
-}
-
-sl_status sl_model_explain_minimum(sl_model *model, const sl_input *inputs, size_t input_count,
-                                   const sl_run_options *options, sl_minimum *minimum) {
-    SL_TRY(check_model(model));
-    SL_TRY(sl_model_check_runnable(model));
-    sl_run *run = NULL;
-    SL_TRY(create(model, &(sl_submission){.inputs = inputs, .input_count = input_count}, options,
-                  true, &run));
-    inquiry asked = {.run = run};
-    sl_status status = sl_budget_attempt(model->runtime, attempt_minimum, &asked);
-    if (!status) {
-        *minimum = asked.minimum;
-    }
-    unreference(run);
-    return sl_status_within(status, "%s", model->compiled->label);
-}
-
-typedef struct survey {
-    sl_run *run;
-    sl_split *split;
-} survey;
-
-static void describe_split(const sl_plan *plan, sl_split *split) {
-    split->stretch_count = plan->stretches.count;
-    split->whole = plan->is_last;
-    for (size_t i = 0; i < sl_size_min(split->capacity, split->stretch_count); i++) {
-        split->stretches[i] = plan->stretches.items[i];
-    }
-    for (size_t device = 0; device < SL_MAX_DEVICES; device++) {
-        split->shares[device] =
-            (sl_share){device ? plan->arena_bytes[device] : 0, plan->weights_on[device].resident,
-                       plan->weights_on[device].streamed};
-    }
-}
-
-static sl_status attempt_split(void *context, bool last) {
-    (void)last;
-    survey *self = context;
-    sl_ports *ports = &self->run->ports;
-    sl_plan *plan = NULL;
-    sl_status status = sl_ports_open(ports, true);
-    if (!status) {
-        status = sl_plan_create(&self->run->model->compiled->planner,
-                                (sl_plan_terms){.target = SIZE_MAX}, 0, ports->holder.live, &plan);
-    }
-    if (!status) {
-        describe_split(plan, self->split);
-    }
-    sl_plan_release(plan);
-    sl_ports_close(ports, false);
-    return status;
-}
-
-sl_status sl_model_explain_split(sl_model *model, const sl_input *inputs, size_t input_count,
-                                 sl_split *split) {
-    SL_TRY(check_model(model));
-    SL_TRY(sl_model_check_runnable(model));
-    survey asked = {.split = split};
-    SL_TRY(create(model, &(sl_submission){.inputs = inputs, .input_count = input_count}, NULL, true,
-                  &asked.run));
-    sl_status status = sl_budget_attempt(model->runtime, attempt_split, &asked);
-    unreference(asked.run);
-    return sl_status_within(status, "%s", model->compiled->label);
-}
-
-sl_status sl_model_minimum_memory(sl_model *model, const sl_input *inputs, size_t input_count,
-                                  const sl_run_options *options, size_t *bytes, bool *exact) {
-    sl_minimum minimum = {0};
-    SL_TRY(sl_model_explain_minimum(model, inputs, input_count, options, &minimum));
-    *bytes = minimum.bytes;
-    *exact = minimum.exact;
-    return SL_OK;
 }
 
 sl_status sl_model_submit(sl_model *model, const sl_submission *given,

@@ -16,8 +16,11 @@ enum {
     DEFAULT_MAX_WAITING = 1024
 };
 
+#define QUOTED(token) #token
+#define TEXT(macro) QUOTED(macro)
+
 const char *sl_version(void) {
-    return SL_VERSION;
+    return TEXT(SL_VERSION_MAJOR) "." TEXT(SL_VERSION_MINOR) "." TEXT(SL_VERSION_PATCH);
 }
 
 static sl_status read_environment(sl_runtime_options *options) {

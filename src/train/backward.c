@@ -67,7 +67,7 @@ static sl_status unwind(sl_channel *channel, sl_variable *root,
             status = sl_record_unwind(channel, due);
             sl_lock(&channel->lock);
         }
-        retire(channel, &due, !status && !options->keeps_tape);
+        retire(channel, &due, !status && !options->keep_tape);
     }
     return status;
 }

@@ -97,7 +97,8 @@ static sl_status train_norm(runner *self, const sl_node *node, sl_apply what) {
     for (size_t i = 1; i < NORM_OUTPUTS; i++) {
         sl_tensor_info info = {.size = sizeof info};
         status = status ? status : sl_channel_describe(self->module->channel, made[i], &info);
-        if (!status && info.residence != SL_FAILED) { /* a bad batch must not cost the old ones */
+        if (!status &&
+            info.residence != SL_RESIDENCE_FAILED) { /* a bad batch must not cost the old ones */
             status = alias(self, made[i], true, &self->inputs[SL_NORM_MEAN + i - 1]);
         }
         discard(self, made[i]);

@@ -94,8 +94,8 @@ static void what_is_costly_to_recompute_is_swapped_and_what_is_cheap_is_dropped(
         assert_ok(sl_channel_sync(channel));
         put_ramp(channel, plain);
     }
-    assert_int_equal(settled_residence(channel, costly), SL_ON_DISK);
-    assert_int_equal(settled_residence(channel, cheap), SL_DROPPED);
+    assert_int_equal(settled_residence(channel, costly), SL_RESIDENCE_ON_DISK);
+    assert_int_equal(settled_residence(channel, cheap), SL_RESIDENCE_DROPPED);
 }
 
 static void many_small_tensors_in_any_order_never_break_the_limit(void **state) {
@@ -264,7 +264,7 @@ static void a_sliced_result_can_be_dropped_and_recomputed(void **state) {
     sl_handle result = APPLY(channel, "Neg", put_ramp(channel, RAMP(TOO_LONG, 1)));
     assert_true(drop_now(channel, result));
     assert_ok(sl_channel_swap_in(channel, result));
-    assert_int_equal(settled_residence(channel, result), SL_ON_DISK);
+    assert_int_equal(settled_residence(channel, result), SL_RESIDENCE_ON_DISK);
     assert_true(holds_ramp(channel, result, RAMP(TOO_LONG, -1)));
     sl_loan *loan = NULL;
     assert_fails(sl_channel_borrow(channel, result, &(sl_array){0}, &loan), SL_CODE_BUDGET, "");

@@ -44,7 +44,7 @@ static void each_channel_has_a_named_worker_and_its_own_queue(void **state) {
     assert_true(holds_ramp(other, APPLY(other, "Neg", put_ramp(other, plain)), RAMP(LENGTH, -1)));
     assert_int_equal(count_threads("mine"), 1);
     assert_int_equal(count_threads("sluice-chan-0"), 1);
-    assert_int_equal(info_of(channel, waiting).residence, SL_PENDING);
+    assert_int_equal(info_of(channel, waiting).residence, SL_RESIDENCE_PENDING);
     assert_fails(sl_channel_wait(channel, waiting, 0), SL_CODE_BUSY, "not ended");
     stage_finish(&the.stage);
     sl_channel_release(other);
@@ -119,7 +119,7 @@ static void types_and_inferred_shapes_never_wait(void **state) {
     assert_ok(sl_channel_shape(channel, filled, &shape));
     assert_true(shape.rank == 2 && shape.dims[0] == 100 && shape.dims[1] == 200);
     assert_int_equal(info_of(channel, APPLY(channel, "Less", square, square)).dtype, SL_BOOL);
-    assert_int_equal(info_of(channel, square).residence, SL_PENDING);
+    assert_int_equal(info_of(channel, square).residence, SL_RESIDENCE_PENDING);
     stage_finish(&the.stage);
 }
 
@@ -175,8 +175,8 @@ static void get_waits_for_nothing_issued_after_its_producer(void **state) {
     assert_ok(sl_channel_swap_out(channel, swapped));
     desk_hold(&the);
     APPLY(channel, "Add", dropped, resident);
-    assert_int_equal(info_of(channel, swapped).residence, SL_ON_DISK);
-    assert_int_equal(info_of(channel, dropped).residence, SL_DROPPED);
+    assert_int_equal(info_of(channel, swapped).residence, SL_RESIDENCE_ON_DISK);
+    assert_int_equal(info_of(channel, dropped).residence, SL_RESIDENCE_DROPPED);
     assert_true(holds_ramp(channel, resident, RAMP(LENGTH, 2)));
     assert_true(holds_ramp(channel, dropped, RAMP(LENGTH, -1)));
     assert_true(ramp_matches(plain, address_of(swapped)));

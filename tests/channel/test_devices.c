@@ -37,14 +37,14 @@ static void swapping_goes_down_one_level_at_a_time(void **state) {
     (void)state;
     sl_handle tensor = put_ramp(channel, plain);
     assert_int_equal(info_of(channel, tensor).device, 1);
-    assert_int_equal(settled_residence(channel, tensor), SL_RESIDENT);
+    assert_int_equal(settled_residence(channel, tensor), SL_RESIDENCE_RESIDENT);
     assert_ok(sl_channel_swap_out(channel, tensor));
-    assert_int_equal(settled_residence(channel, tensor), SL_ON_HOST);
+    assert_int_equal(settled_residence(channel, tensor), SL_RESIDENCE_ON_HOST);
     lagging_await_allocations(device, 0);
     assert_ok(sl_channel_swap_out(channel, tensor));
-    assert_int_equal(settled_residence(channel, tensor), SL_ON_DISK);
+    assert_int_equal(settled_residence(channel, tensor), SL_RESIDENCE_ON_DISK);
     sl_handle negated = APPLY(channel, "Neg", tensor);
-    assert_int_equal(settled_residence(channel, tensor), SL_RESIDENT);
+    assert_int_equal(settled_residence(channel, tensor), SL_RESIDENCE_RESIDENT);
     assert_true(drop_now(channel, negated));
     assert_true(holds_ramp(channel, negated, RAMP(LENGTH, -1)));
     assert_int_equal(launches(), 2);

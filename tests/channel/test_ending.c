@@ -186,7 +186,7 @@ static void use_in_child(sl_handle inherited, sl_loan *loan, const void *lent) {
     REQUIRE(code_of(try_get(own, inherited)) == SL_CODE_ARGUMENT);
     sl_handle swapped = APPLY(own, "Neg", put_ramp(own, plain));
     MUST(sl_channel_swap_out(own, swapped));
-    REQUIRE(settled_residence(own, swapped) == SL_ON_DISK);
+    REQUIRE(settled_residence(own, swapped) == SL_RESIDENCE_ON_DISK);
     REQUIRE(holds_ramp(own, swapped, RAMP(LENGTH, -1)));
     sl_channel_release(own);
     MUST(sl_channel_close(channel));

@@ -119,7 +119,7 @@ static void a_failure_passes_to_what_is_computed_from_it_and_to_nothing_else(voi
         assert_ok(sl_channel_drop(channel, later, NULL));
         assert_ok(sl_channel_swap_out(channel, later));
         assert_ok(sl_channel_swap_in(channel, later));
-        assert_int_equal(settled_residence(channel, later), SL_FAILED);
+        assert_int_equal(settled_residence(channel, later), SL_RESIDENCE_FAILED);
         assert_fails(sl_channel_sync(channel), each->code, each->text);
         assert_ok(sl_channel_sync(channel));
         sl_loan *loan = NULL;
@@ -151,10 +151,11 @@ static void level_one_does_not_wait_for_what_inference_has_checked(void **state)
     desk_hold(&the);
     CHANGE_SETTING(channel, async_level, 1);
     sl_handle negated = APPLY(channel, "Neg", put_ramp(channel, plain));
-    assert_int_equal(info_of(channel, negated).residence, SL_PENDING);
+    assert_int_equal(info_of(channel, negated).residence, SL_RESIDENCE_PENDING);
     stage_finish(&the.stage);
     CHANGE_SETTING(channel, async_level, 0);
-    assert_int_equal(info_of(channel, APPLY(channel, "Neg", negated)).residence, SL_RESIDENT);
+    assert_int_equal(info_of(channel, APPLY(channel, "Neg", negated)).residence,
+                     SL_RESIDENCE_RESIDENT);
 }
 
 static void a_refused_update_leaves_its_target_alone(void **state) {

@@ -40,12 +40,12 @@ static void swapping_out_frees_memory_and_any_use_brings_it_back(void **state) {
     size_t resident = memory_in_use();
     assert_ok(sl_channel_swap_out(channel, tensor));
     assert_true(memory_in_use() <= resident - BYTES);
-    assert_int_equal(settled_residence(channel, tensor), SL_ON_DISK);
+    assert_int_equal(settled_residence(channel, tensor), SL_RESIDENCE_ON_DISK);
     assert_ok(sl_channel_swap_in(channel, tensor));
-    assert_int_equal(settled_residence(channel, tensor), SL_RESIDENT);
+    assert_int_equal(settled_residence(channel, tensor), SL_RESIDENCE_RESIDENT);
     assert_ok(sl_channel_swap_out(channel, tensor));
     assert_true(holds_ramp(channel, APPLY(channel, "Neg", tensor), RAMP(LENGTH, -1)));
-    assert_int_equal(settled_residence(channel, tensor), SL_RESIDENT);
+    assert_int_equal(settled_residence(channel, tensor), SL_RESIDENCE_RESIDENT);
     sl_stats stats = stage_stats(&the.stage);
     assert_true(stats.swapped_out == 2 && stats.swapped_in == 2);
     assert_int_equal(stats.bytes_spilled, BYTES); /* the first copy was still good */
@@ -56,8 +56,8 @@ static void a_tensor_with_no_recipe_is_left_alone(void **state) {
     sl_handle given = put_ramp(channel, plain);
     sl_handle opaque = apply_one(channel, (sl_apply){CALL("Hook", given), .domain = "stage"});
     assert_false(drop_now(channel, given) || drop_now(channel, opaque));
-    assert_int_equal(settled_residence(channel, given), SL_RESIDENT);
-    assert_int_equal(settled_residence(channel, opaque), SL_RESIDENT);
+    assert_int_equal(settled_residence(channel, given), SL_RESIDENCE_RESIDENT);
+    assert_int_equal(settled_residence(channel, opaque), SL_RESIDENCE_RESIDENT);
 }
 
 static void a_long_chain_is_recomputed_once_through_its_dropped_ancestors(void **state) {
@@ -130,7 +130,8 @@ static void past_its_cap_of_recomputes_a_tensor_is_swapped(void **state) {
     sl_handle negated = APPLY(channel, "Neg", put_ramp(channel, plain));
     for (int round = 0; round < 4; round++) {
         assert_int_equal(drop_now(channel, negated), round < 2);
-        assert_int_equal(settled_residence(channel, negated), round < 2 ? SL_DROPPED : SL_ON_DISK);
+        assert_int_equal(settled_residence(channel, negated),
+                         round < 2 ? SL_RESIDENCE_DROPPED : SL_RESIDENCE_ON_DISK);
         assert_true(holds_ramp(channel, negated, RAMP(LENGTH, -1)));
     }
     assert_int_equal(stage_stats(&the.stage).recomputed, 2);
@@ -144,11 +145,11 @@ static void a_switch_that_is_off_stops_evictions_and_not_returns(void **state) {
     assert_ok(sl_channel_swap_out(channel, swapped));
     CHANGE_SETTING(channel, swap_enabled, false);
     CHANGE_SETTING(channel, drop_enabled, false);
-    assert_int_equal(settled_residence(channel, swapped), SL_ON_DISK);
+    assert_int_equal(settled_residence(channel, swapped), SL_RESIDENCE_ON_DISK);
     assert_true(holds_ramp(channel, dropped, RAMP(LENGTH, -1)));
     assert_false(drop_now(channel, dropped));
     assert_ok(sl_channel_swap_out(channel, dropped));
-    assert_int_equal(settled_residence(channel, dropped), SL_RESIDENT);
+    assert_int_equal(settled_residence(channel, dropped), SL_RESIDENCE_RESIDENT);
 }
 
 static void a_drop_that_is_queued_keeps_what_it_will_need(void **state) {
@@ -161,7 +162,7 @@ static void a_drop_that_is_queued_keeps_what_it_will_need(void **state) {
     assert_ok(sl_channel_delete(channel, input));
     stage_finish(&the.stage);
     assert_true(dropped);
-    assert_int_equal(settled_residence(channel, negated), SL_DROPPED);
+    assert_int_equal(settled_residence(channel, negated), SL_RESIDENCE_DROPPED);
     assert_true(holds_ramp(channel, negated, RAMP(LENGTH, -1)));
 }
 

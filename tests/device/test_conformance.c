@@ -46,7 +46,7 @@ static int open_device(void **state) {
 
 static sl_memory_info memory(void) {
     sl_memory_info info;
-    assert_ok(sl_runtime_memory(runtime, DEVICE, &info));
+    assert_ok(sl_runtime_device_memory(runtime, DEVICE, &info));
     return info;
 }
 
@@ -236,7 +236,7 @@ static void run_together(sl_model *const *models, size_t count) {
 static sl_share share_of(sl_model *model) {
     sl_input input = {"v0", input_value()};
     sl_split split = {0};
-    assert_ok(sl_model_explain_split(model, &input, 1, &split));
+    assert_ok(sl_model_split(model, &input, 1, &split));
     sl_value_release((sl_value *)input.value);
     return split.shares[DEVICE];
 }

@@ -17,7 +17,7 @@ uint64_t digest_of(uint64_t digest, const void *bytes, size_t count) {
 }
 
 static void take(scene *self, sl_value *value) {
-    size_t bytes = sl_value_count(value) * sl_dtype_bits(sl_value_dtype(value)) / 8;
+    size_t bytes = sl_value_count(value) * sl_dtype_bytes(sl_value_dtype(value));
     self->digest = digest_of(self->digest, sl_value_data(value), bytes);
     sl_value_release(value);
 }

@@ -140,7 +140,8 @@ static void describes_what_the_file_declares(void **state) {
     sl_graph *graph = NULL;
     assert_ok(load(&model, &graph));
     assert_ok(sl_graph_bind(graph));
-    assert_string_equal(graph->about.producer, "maker 1.2");
+    assert_string_equal(graph->about.producer_name, "maker");
+    assert_string_equal(graph->about.producer_version, "1.2");
     assert_string_equal(graph->metadata.items[0].key, "licence");
     assert_string_equal(graph->metadata.items[0].value, "MIT");
     assert_int_equal(graph->weight_bytes, 16);

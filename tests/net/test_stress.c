@@ -432,7 +432,7 @@ static void end_epoch(epoch *now) {
     assert_ptr_equal(now->runtime->compiled.next, &now->runtime->compiled);
     for (size_t i = 1; i < sl_runtime_device_count(now->runtime); i++) {
         sl_memory_info memory;
-        assert_ok(sl_runtime_memory(now->runtime, i, &memory));
+        assert_ok(sl_runtime_device_memory(now->runtime, i, &memory));
         assert_int_equal(memory.used, 0);
     }
     sl_runtime_release(now->runtime);

@@ -10,6 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper, numpy_helper
 
+import sluice
+
 A = np.array([[1, 2, 3], [4, 5, 6]], np.float32)
 B = np.array([[10, 20, 30], [-40, -50, -60]], np.float32)
 ADD = ("add.onnx", "-i", "a=a.npy", "-i", "b=b.npy")
@@ -207,7 +209,7 @@ def test_help_lists_only_what_a_command_takes(cli):
     assert "sluice inspect MODEL" in cli("--help").stdout
     assert "--runs" in cli("bench", "-h").stdout
     assert "--runs" not in cli("run", "--help").stdout
-    assert cli("--version").stdout.startswith("sluice 0.")
+    assert cli("--version").stdout == f"sluice {sluice.__version__}\n"
 
 
 def test_output_that_cannot_be_written_is_an_error(cli, executable, native_environment):

@@ -212,9 +212,8 @@ static sl_status use_model(void) {
 }
 
 static sl_status ask_minimum(void) {
-    size_t bytes = 0;
-    bool exact = false;
-    return sl_model_minimum_memory(plain, &(sl_input){"x", inputs[SMALL]}, 1, NULL, &bytes, &exact);
+    sl_minimum minimum;
+    return sl_model_minimum_memory(plain, &(sl_input){"x", inputs[SMALL]}, 1, NULL, &minimum);
 }
 
 static sl_status halve_limit(void) {

@@ -214,13 +214,13 @@ static void trim_and_evict_give_memory_back(void **state) {
 static void memory_can_be_queried_with_and_without_a_limit(void **state) {
     (void)state;
     sl_memory_info info;
-    assert_ok(sl_runtime_memory(the.runtime, 0, &info));
+    assert_ok(sl_runtime_device_memory(the.runtime, 0, &info));
     assert_int_equal(info.total, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
     assert_int_equal(stage_stats(&the).memory_available, SIZE_MAX);
-    assert_fails(sl_runtime_memory(the.runtime, 1, &info), SL_CODE_ARGUMENT, "no device 1");
+    assert_fails(sl_runtime_device_memory(the.runtime, 1, &info), SL_CODE_ARGUMENT, "no device 1");
     stage_close(&the);
     stage_open(&the, (sl_runtime_options){.memory = 8 * SL_MIB, .reserved = 3 * SL_MIB});
-    assert_ok(sl_runtime_memory(the.runtime, 0, &info));
+    assert_ok(sl_runtime_device_memory(the.runtime, 0, &info));
     assert_int_equal(info.total, 8 * SL_MIB);
     assert_in_range(info.used - SL_MIB, 3 * SL_MIB, 4 * SL_MIB); /* less code */
     assert_int_equal(info.used + info.available, info.total);

@@ -60,7 +60,7 @@ static sl_buffer *allocate(void) {
 static void assert_ledger(size_t used, size_t releasing) {
     sl_memory_info info;
     await_threads_asleep("sluice-release");
-    assert_ok(sl_runtime_memory(runtime, 1, &info));
+    assert_ok(sl_runtime_device_memory(runtime, 1, &info));
     assert_int_equal(info.used, used);
     assert_int_equal(info.releasing, releasing);
     assert_int_equal(info.available, 2 * BYTES - used);
@@ -161,12 +161,12 @@ static void host_buffers_stay_in_the_hosts_ledger_until_they_are_freed(void **st
     lagging_hold(device, 0);
     assert_ok(sl_buffer_copy(to, from, 0));
     sl_buffer_release(from);
-    assert_ok(sl_runtime_memory(runtime, 0, &info));
+    assert_ok(sl_runtime_device_memory(runtime, 0, &info));
     size_t used = info.used;
     assert_in_range(info.releasing, BYTES, 2 * BYTES);
     lagging_let_go(device, 0);
     assert_ok(sl_runtime_stop(runtime, SL_STOP_DRAIN, NULL, NULL));
-    assert_ok(sl_runtime_memory(runtime, 0, &info));
+    assert_ok(sl_runtime_device_memory(runtime, 0, &info));
     assert_int_equal(info.releasing, 0);
     assert_true(info.used <= used - BYTES);
     sl_buffer_release(to);

@@ -80,12 +80,11 @@ static sl_model *load(intruder *self) {
 
 static size_t minimum_for(sl_model *model) {
     sl_value *input = NULL;
-    size_t bytes = 0;
-    bool exact = false;
+    sl_minimum minimum;
     assert_ok(sl_value_create(SL_FLOAT32, 2, (int64_t[]){1, WIDTH}, &input));
-    assert_ok(sl_model_minimum_memory(model, &(sl_input){"x", input}, 1, NULL, &bytes, &exact));
+    assert_ok(sl_model_minimum_memory(model, &(sl_input){"x", input}, 1, NULL, &minimum));
     sl_value_release(input);
-    return bytes;
+    return minimum.bytes;
 }
 
 static void check_run(sl_model *model) {

@@ -155,7 +155,7 @@ static void chains_that_overlap_on_a_stream_are_shown_one_after_the_other(void *
                                  .type = names[i],
                                  .device = 1,
                                  .stream = i == 2,
-                                 .asynchronous = 1};
+                                 .asynchronous = true};
         start(&self, &steps[i]);
     }
     for (size_t i = 0; i < 3; i++) {
@@ -171,7 +171,7 @@ static void chains_that_overlap_on_a_stream_are_shown_one_after_the_other(void *
 static void asynchronous_operators_are_pairs_with_ids_and_appear_once_ended(void **state) {
     (void)state;
     fixture self = open_trace(0, 0);
-    sl_observed first = {.run = 1, .step = 7, .node = "", .type = "Fetch", .asynchronous = 1};
+    sl_observed first = {.run = 1, .step = 7, .node = "", .type = "Fetch", .asynchronous = true};
     sl_observed second = first;
     second.run = 2;
     start(&self, &first);

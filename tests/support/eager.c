@@ -137,7 +137,7 @@ sl_tensor_info info_of(sl_channel *channel, sl_handle tensor) {
 }
 
 bool are_same_bits(sl_value *first, sl_value *second) {
-    size_t bytes = sl_value_count(first) * sl_dtype_bits(sl_value_dtype(first)) / 8;
+    size_t bytes = sl_value_count(first) * sl_dtype_bytes(sl_value_dtype(first));
     bool same = sl_value_dtype(first) == sl_value_dtype(second) &&
                 sl_value_count(first) == sl_value_count(second) &&
                 (bytes == 0 || memcmp(sl_value_data(first), sl_value_data(second), bytes) == 0);

@@ -22,7 +22,7 @@ bool sl_role_is_single(const sl_call *call, size_t input) {
 
 static sl_status require_bytes(const sl_call *call, size_t input) {
     SL_TRY(sl_require_types(call, input, SL_INTEGERS));
-    if (sl_dtype_bits(call->inputs[input]->dtype) != 8) {
+    if (sl_dtype_bytes(call->inputs[input]->dtype) != 1) {
         return sl_fail(SL_CODE_ARGUMENT, "input %zu is %s; it must be uint8 or int8", input,
                        sl_tensor_text(call->inputs[input]).text);
     }
