@@ -35,7 +35,7 @@ def vector(channel: Channel, *values: float) -> Tensor:
 
 
 def update(row: bytes, target: Tensor, *inputs: Tensor) -> None:
-    """Issues a row of src/ops/optimizers.c. The caller has switched recording off."""
+    """Issues a row of src/ops/training/optimizers.c. The caller has switched recording off."""
     target.channel._apply(row, (target, *inputs), (), 1, (target,), b"sluice.training", 0, b"")
 
 

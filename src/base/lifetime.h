@@ -2,7 +2,7 @@
 #ifndef SL_BASE_LIFETIME_H
 #define SL_BASE_LIFETIME_H
 
-#include "base/os_thread.h"
+#include "base/os/thread.h"
 #include "sluice/lifetime.h"
 
 /* A resource that a forked child keeps. */

@@ -5,7 +5,7 @@
 #ifndef SL_CHANNEL_QUEUE_H
 #define SL_CHANNEL_QUEUE_H
 
-#include "base/os_thread.h"
+#include "base/os/thread.h"
 #include "channel/cell.h"
 #include "task/task.h"
 

@@ -7,8 +7,8 @@
 #include "channel/levels.h"
 #include "channel/restore.h"
 #include "ops/call.h"
+#include "ops/move/transfer.h"
 #include "ops/support.h"
-#include "ops/transfer.h"
 
 typedef struct reader {
     sl_channel *channel;

@@ -5,8 +5,8 @@
 
 #include "channel/channel.h"
 #include "ops/call.h"
-#include "ops/geometry.h"
-#include "ops/pack.h"
+#include "ops/convolution/geometry.h"
+#include "ops/product/pack.h"
 #include "ops/support.h"
 #include "plan/launch.h"
 #include "plan/plan.h"

@@ -5,9 +5,9 @@
 #include "channel/levels.h"
 #include "channel/step.h"
 #include "ops/call.h"
+#include "ops/move/transfer.h"
 #include "ops/support.h"
-#include "ops/transfer.h"
-#include "plan/sweep.h"
+#include "plan/fit/sweep.h"
 
 /* Narrower bands would be mostly system calls. */
 enum {

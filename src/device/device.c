@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/options.h"
-#include "base/os_machine.h"
+#include "base/os/machine.h"
 
 enum {
     DEFAULT_STREAMS = 2

@@ -1,7 +1,7 @@
 /* A filed value is either a file of the user's, or a private one laid out as a .npy file. */
 #include "formats/filed.h"
 
-#include "base/os_disk.h"
+#include "base/os/disk.h"
 #include "formats/identify.h"
 #include "formats/npy.h"
 

@@ -4,7 +4,7 @@
 #define SL_FORMATS_OUTPUT_H
 
 #include "base/numbers.h"
-#include "base/os_disk.h"
+#include "base/os/disk.h"
 #include "memory/extent.h"
 #include "memory/file.h"
 

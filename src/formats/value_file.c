@@ -1,7 +1,7 @@
 /* The public calls that read a value from a file, make or write it in one, and copy from it. */
 #include <string.h>
 
-#include "base/os_disk.h"
+#include "base/os/disk.h"
 #include "base/walk.h"
 #include "formats/filed.h"
 #include "formats/identify.h"

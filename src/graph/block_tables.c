@@ -1,7 +1,7 @@
 /* Turns a GatherBlockQuantized of weights into a Gather from a derived one, which reads just the
  * rows that it picks, of the data, the scales and the zero points. */
 #include "graph/pass.h"
-#include "ops/gather.h"
+#include "ops/move/gather.h"
 
 static bool is_unchanged(const sl_constant *constant) {
     return constant && (constant->data || (!constant->derivation && !constant->scales &&

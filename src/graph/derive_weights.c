@@ -3,7 +3,7 @@
 #include "graph/pass.h"
 #include "memory/derivation.h"
 #include "ops/call.h"
-#include "ops/quantize.h"
+#include "ops/quantized/quantize.h"
 
 /* Each derivation that a read goes through takes stack. This covers Cast, Sub, Mul and Cast. */
 enum {

@@ -7,8 +7,8 @@
 
 #include "base/allocator.h"
 #include "base/numbers.h"
-#include "base/os_disk.h"
-#include "base/os_file.h"
+#include "base/os/disk.h"
+#include "base/os/file.h"
 
 /* A container's limit counts dirty pages, and cannot reclaim them. One window fills while the one
  * before is on its way to the disk; it is long enough to keep a fast disk busy. */

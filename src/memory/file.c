@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "base/os_direct.h"
-#include "base/os_disk.h"
+#include "base/os/direct.h"
+#include "base/os/disk.h"
 
 /* Enough to tell one set of weights from another, for about a millisecond of a cold disk's time. */
 enum {

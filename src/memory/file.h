@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "base/os_file.h"
+#include "base/os/file.h"
 
 typedef struct sl_file {
     const char *path;                  /* for messages; borrowed */

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "base/os_machine.h"
+#include "base/os/machine.h"
 #include "base/poison.h"
 
 /* Enough that planning a new shape of a large model takes no system call. */

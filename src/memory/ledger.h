@@ -2,7 +2,7 @@
 #ifndef SL_MEMORY_LEDGER_H
 #define SL_MEMORY_LEDGER_H
 
-#include "base/os_thread.h"
+#include "base/os/thread.h"
 
 typedef struct sl_balance {
     size_t limit;     /* SIZE_MAX for none */

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "base/os_direct.h"
+#include "base/os/direct.h"
 
 enum {
     SL_READER_QUEUES = 16

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "base/os_machine.h"
+#include "base/os/machine.h"
 
 /* Disks are at full speed with reads of this size, and each read costs an interrupt. */
 #define LARGEST_READ (2 * SL_MIB)

@@ -1,7 +1,7 @@
 /* Each page holds blocks of one size, and a list of the free ones. */
 #include "memory/slabs.h"
 
-#include "base/os_machine.h"
+#include "base/os/machine.h"
 #include "base/poison.h"
 
 /* In a page's first cache line. */

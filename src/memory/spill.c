@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "base/os_disk.h"
-#include "base/os_file.h"
+#include "base/os/disk.h"
+#include "base/os/file.h"
 #include "base/size.h"
 
 #define OTHER_FOLDER "name another folder with --spill or SLUICE_SPILL, or allow more memory"

@@ -9,8 +9,8 @@
  * Each arrow that is not a plain call goes through the chain's one task. */
 #include "net/net.h"
 
-#include "net/compute.h"
-#include "net/sweep.h"
+#include "frame/compute.h"
+#include "frame/sweep.h"
 #include "ops/user.h"
 
 /* A chain in one run. */

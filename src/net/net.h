@@ -6,7 +6,7 @@
 #ifndef SL_NET_NET_H
 #define SL_NET_NET_H
 
-#include "net/frame.h"
+#include "frame/frame.h"
 #include "sluice/executor.h"
 
 /* One frame being run. Immutable while it runs, but for `unsettled` and the chains. */

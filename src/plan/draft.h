@@ -3,8 +3,8 @@
 #define SL_PLAN_DRAFT_H
 
 #include "plan/launch.h"
+#include "plan/lower/supply.h"
 #include "plan/plan.h"
-#include "plan/supply.h"
 
 typedef SL_LIST(uint32_t) sl_indices;
 

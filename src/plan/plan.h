@@ -7,12 +7,12 @@
 #define SL_PLAN_PLAN_H
 
 #include "base/link.h"
-#include "ops/program.h"
+#include "ops/elementwise/program.h"
 #include "ops/user.h"
-#include "plan/intake.h"
-#include "plan/replicas.h"
-#include "plan/sweep.h"
-#include "plan/weights.h"
+#include "plan/fit/sweep.h"
+#include "plan/layout/intake.h"
+#include "plan/weights/replicas.h"
+#include "plan/weights/weights.h"
 #include "sluice/inquiry.h"
 
 /* The spill file is laid out as one more arena, after the devices'. */

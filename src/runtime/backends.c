@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/os_file.h"
-#include "base/os_library.h"
-#include "base/os_machine.h"
+#include "base/os/file.h"
+#include "base/os/library.h"
+#include "base/os/machine.h"
 #include "runtime/runtime.h"
 #include "sluice/backend.h"
 

@@ -1,10 +1,10 @@
 /* What gives way when memory runs short, and changing the limit. */
 #include "runtime/budget.h"
 
-#include "base/os_machine.h"
+#include "base/os/machine.h"
 #include "base/size.h"
 #include "runtime/channels.h"
-#include "runtime/compiled.h"
+#include "runtime/model/compiled.h"
 
 /* The CPU's work thread, the callback thread and the releaser's. */
 enum {

@@ -5,7 +5,7 @@
 
 #include "base/options.h"
 #include "runtime/budget.h"
-#include "runtime/request.h"
+#include "runtime/queue/request.h"
 
 static sl_tenancy *tenancy_of(sl_link *link) {
     return SL_CONTAINER_OF(link, sl_tenancy, link);

@@ -1,8 +1,8 @@
 /* How a Runtime ends: by a stop, by its last handle, at teardown; and how it starts afresh in a
  * forked child. */
 #include "runtime/channels.h"
-#include "runtime/model.h"
-#include "runtime/request.h"
+#include "runtime/model/model.h"
+#include "runtime/queue/request.h"
 
 /* How long an exit waits for an asynchronous operator or a stream that ignores cancellation. */
 #define TEARDOWN_PATIENCE (2000 * SL_MILLISECOND)

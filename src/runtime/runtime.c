@@ -6,11 +6,11 @@
 #include <string.h>
 
 #include "base/options.h"
-#include "base/os_machine.h"
+#include "base/os/machine.h"
 #include "base/size.h"
 #include "runtime/budget.h"
-#include "runtime/lineup.h"
-#include "runtime/run.h"
+#include "runtime/model/lineup.h"
+#include "runtime/run/run.h"
 
 enum {
     DEFAULT_MAX_WAITING = 1024

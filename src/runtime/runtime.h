@@ -15,8 +15,8 @@
 #include "memory/reader.h"
 #include "memory/releaser.h"
 #include "memory/spill.h"
-#include "runtime/gate.h"
-#include "runtime/queue.h"
+#include "runtime/queue/gate.h"
+#include "runtime/queue/queue.h"
 #include "sluice/sluice.h"
 
 /* A device as the Runtime holds it. */

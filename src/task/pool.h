@@ -7,7 +7,7 @@
 #define SL_TASK_POOL_H
 
 #include "base/link.h"
-#include "base/os_thread.h"
+#include "base/os/thread.h"
 #include "task/task.h"
 
 enum {

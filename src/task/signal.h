@@ -2,7 +2,7 @@
 #ifndef SL_TASK_SIGNAL_H
 #define SL_TASK_SIGNAL_H
 
-#include "base/os_thread.h"
+#include "base/os/thread.h"
 #include "task/task.h"
 
 typedef struct sl_signal {

@@ -2,7 +2,7 @@
 #ifndef SL_TASK_WORKER_H
 #define SL_TASK_WORKER_H
 
-#include "base/os_thread.h"
+#include "base/os/thread.h"
 #include "task/task.h"
 
 typedef struct sl_worker {

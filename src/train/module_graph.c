@@ -3,8 +3,8 @@
 
 #include "base/value.h"
 #include "channel/channel.h"
-#include "formats/onnx.h"
-#include "formats/onnx_edit.h"
+#include "formats/onnx/edit.h"
+#include "formats/onnx/onnx.h"
 #include "graph/jump.h"
 #include "train/module.h"
 

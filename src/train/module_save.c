@@ -1,6 +1,6 @@
 /* Saving a module: its state goes from the channel into a copy of its file. */
 #include "channel/channel.h"
-#include "formats/onnx_edit.h"
+#include "formats/onnx/edit.h"
 #include "train/module.h"
 #include "train/pieces.h"
 

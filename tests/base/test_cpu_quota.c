@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/os_machine.h"
+#include "base/os/machine.h"
 #include "support/check.h"
 
 static char root[256];

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "formats/onnx.h"
+#include "formats/onnx/onnx.h"
 #include "support/check.h"
 #include "support/proto.h"
 

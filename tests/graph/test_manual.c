@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/os_file.h"
+#include "base/os/file.h"
 #include "graph/expand.h"
 #include "ops/gradient.h"
 #include "support/check.h"

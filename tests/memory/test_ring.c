@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/os_disk.h"
-#include "base/os_machine.h"
+#include "base/os/disk.h"
+#include "base/os/machine.h"
 #include "memory/ring.h"
 #include "support/check.h"
 #include "support/proto.h"

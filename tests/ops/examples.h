@@ -2,10 +2,10 @@
 #ifndef SL_TESTS_OPS_EXAMPLES_H
 #define SL_TESTS_OPS_EXAMPLES_H
 
-#include "ops/attention.h"
-#include "ops/program.h"
-#include "ops/selection.h"
+#include "ops/elementwise/program.h"
+#include "ops/reduce/selection.h"
 #include "ops/support.h"
+#include "ops/transformer/attention.h"
 #include "ops/transformer/transformer.h"
 
 enum {

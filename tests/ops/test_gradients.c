@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/os_file.h"
+#include "base/os/file.h"
 #include "ops/op.h"
 #include "support/check.h"
 

@@ -7,8 +7,8 @@
 #include "base/poison.h"
 #include "examples.h"
 #include "ops/call.h"
-#include "ops/geometry.h"
-#include "ops/product.h"
+#include "ops/convolution/geometry.h"
+#include "ops/product/product.h"
 #include "ops/support.h"
 #include "support/check.h"
 

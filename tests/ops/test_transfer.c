@@ -4,10 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/os_file.h"
+#include "base/os/file.h"
 #include "memory/constant.h"
 #include "memory/spill.h"
-#include "ops/transfer.h"
+#include "ops/move/transfer.h"
 #include "support/check.h"
 
 enum {

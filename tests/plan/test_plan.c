@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "ops/call.h"
-#include "ops/pack.h"
+#include "ops/product/pack.h"
 #include "plan/plan.h"
 #include "support/check.h"
 #include "support/sketch.h"

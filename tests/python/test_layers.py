@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 LAYERS = (
     *("base", "task", "kernels", "device", "memory", "ops"),
-    *("graph", "formats", "plan", "net", "channel", "train", "runtime"),
+    *("graph", "formats", "plan", "frame", "net", "channel", "train", "runtime"),
 )
 GENERATED = ("families.inc", "expansions.inc")  # lists that the build writes
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)[>"]', re.MULTILINE)

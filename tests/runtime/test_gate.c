@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "runtime/run.h"
+#include "runtime/run/run.h"
 #include "support/check.h"
 #include "support/process.h"
 #include "support/stage.h"

@@ -1,7 +1,7 @@
 /* The releaser: buffers are freed when their streams have passed them, and not before. */
 #include <string.h>
 
-#include "base/os_thread.h"
+#include "base/os/thread.h"
 #include "support/check.h"
 #include "support/lagging.h"
 #include "support/process.h"

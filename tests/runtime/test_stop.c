@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/os_thread.h"
+#include "base/os/thread.h"
 #include "support/check.h"
 #include "support/process.h"
 #include "support/stage.h"

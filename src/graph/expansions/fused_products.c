@@ -1,6 +1,6 @@
 /* Products and convolutions that ONNX Runtime's optimiser has joined to their neighbours. */
 #include "graph/expand.h"
-#include "ops/matrix_view.h"
+#include "ops/product/matrix_view.h"
 
 static sl_attribute same_int(sl_attributes *attributes, const char *name) {
     return sl_same_attribute(attributes, name, SL_ATTRIBUTE_INT);

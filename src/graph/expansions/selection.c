@@ -1,5 +1,5 @@
 /* NonMaxSuppression and Unique: a search into tensors of a fixed size, and then its results. */
-#include "ops/selection.h"
+#include "ops/reduce/selection.h"
 #include "graph/expand.h"
 
 static void suppression(sl_expander *x, sl_attributes *attributes) {

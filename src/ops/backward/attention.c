@@ -11,9 +11,9 @@
 #include "base/subnormals.h"
 #include "ops/backward/rows.h"
 #include "ops/gradient.h"
-#include "ops/heads.h"
-#include "ops/product.h"
+#include "ops/product/product.h"
 #include "ops/shapes.h"
+#include "ops/transformer/heads.h"
 
 /* All are [batch, heads, sequence, size]. The outputs are the gradients of the first four; the
  * mask's is not yet summed over the axes along which it is broadcast. */

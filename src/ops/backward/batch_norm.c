@@ -7,9 +7,9 @@
 
 #include <math.h>
 
-#include "ops/batch_training.h"
 #include "ops/gradient.h"
-#include "ops/pixels.h"
+#include "ops/normalize/batch_training.h"
+#include "ops/normalize/pixels.h"
 #include "ops/support.h"
 
 enum {

@@ -6,10 +6,10 @@
 #include <string.h>
 
 #include "base/subnormals.h"
-#include "ops/convolution.h"
+#include "ops/convolution/convolution.h"
 #include "ops/gradient.h"
-#include "ops/pack.h"
-#include "ops/product.h"
+#include "ops/product/pack.h"
+#include "ops/product/product.h"
 #include "ops/support.h"
 
 enum {

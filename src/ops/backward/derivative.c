@@ -7,8 +7,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "ops/pointwise.h"
-#include "ops/program.h"
+#include "ops/elementwise/pointwise.h"
+#include "ops/elementwise/program.h"
 
 /* An element of the function's input, or of its output, and the function's constants. */
 typedef struct point {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "ops/backward/parts.h"
-#include "ops/einsum.h"
+#include "ops/product/einsum.h"
 
 /* An equation that is being written. Labels get new letters, as an ellipsis's axes have none. */
 typedef struct writer {

@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include "ops/gather.h"
 #include "ops/gradient.h"
+#include "ops/move/gather.h"
 #include "ops/shapes.h"
 
 enum {

@@ -7,7 +7,7 @@
 
 #include "ops/backward/normalize.h"
 #include "ops/gradient.h"
-#include "ops/pixels.h"
+#include "ops/normalize/pixels.h"
 #include "ops/shapes.h"
 
 /* The operator takes x, a scale for each channel, and dy. It gives dx, and each image's part of the

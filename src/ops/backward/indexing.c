@@ -2,7 +2,7 @@
 #include "ops/backward/indexing.h"
 
 #include "ops/backward/parts.h"
-#include "ops/gather.h"
+#include "ops/move/gather.h"
 
 enum {
     DATA,

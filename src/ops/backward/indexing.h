@@ -2,8 +2,8 @@
 #ifndef SL_OPS_BACKWARD_INDEXING_H
 #define SL_OPS_BACKWARD_INDEXING_H
 
+#include "ops/elementwise/pointwise.h"
 #include "ops/gradient.h"
-#include "ops/pointwise.h"
 
 /* For rows whose state is an sl_gather_state. */
 void sl_gather_elements_gradient(sl_backward *b);

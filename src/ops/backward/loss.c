@@ -1,6 +1,6 @@
 /* A sample whose loss has the gradient g, and whose label has the weight w, gives its scores
  * g w (softmax(scores) - one_hot(label)); without the first term if they were not normalised. */
-#include "ops/loss.h"
+#include "ops/training/loss.h"
 
 #include <string.h>
 
@@ -8,7 +8,7 @@
 #include "base/walk.h"
 #include "ops/backward/rows.h"
 #include "ops/backward/softmax.h"
-#include "ops/pointwise.h"
+#include "ops/elementwise/pointwise.h"
 #include "ops/shapes.h"
 
 /* The operators take the loss's inputs, then g, which is broadcast to the labels. */

@@ -2,7 +2,7 @@
 #ifndef SL_OPS_BACKWARD_NORMALIZE_H
 #define SL_OPS_BACKWARD_NORMALIZE_H
 
-#include "ops/normalize_pixels.h"
+#include "ops/normalize/normalize_pixels.h"
 
 /* Rows span the axes from `axis` on. RMS normalisation is not `centred`. */
 void sl_layer_gradient(sl_backward *b, int axis, float epsilon, bool centred);

@@ -5,7 +5,7 @@
 
 #include "ops/backward/derivative.h"
 #include "ops/backward/parts.h"
-#include "ops/pointwise.h"
+#include "ops/elementwise/pointwise.h"
 
 static double gate(double x, double test) {
     return test > 0 ? x : 0;

@@ -2,7 +2,7 @@
 #ifndef SL_OPS_BACKWARD_POOL_H
 #define SL_OPS_BACKWARD_POOL_H
 
-#include "ops/geometry.h"
+#include "ops/convolution/geometry.h"
 
 /* The call's state is its sl_geometry. */
 void sl_max_pool_gradient(sl_backward *b, const sl_geometry_params *params);

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "ops/backward/parts.h"
-#include "ops/reduction.h"
+#include "ops/reduce/reduction.h"
 
 /* Gives something of the result's shape the input's rank. */
 static sl_ref with_axes(sl_backward *b, sl_ref y) {

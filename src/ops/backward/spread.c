@@ -4,8 +4,8 @@
 
 #include "base/walk.h"
 #include "ops/operands.h"
-#include "ops/resample.h"
 #include "ops/support.h"
+#include "ops/vision/resample.h"
 
 enum {
     SOURCE,

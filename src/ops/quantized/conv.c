@@ -1,7 +1,7 @@
 /* Convolutions of 8-bit integers: ConvInteger and QLinearConv. */
 #include "base/walk.h"
-#include "ops/convolution.h"
-#include "ops/product.h"
+#include "ops/convolution/convolution.h"
+#include "ops/product/product.h"
 #include "ops/quantized/operands.h"
 #include "ops/support.h"
 

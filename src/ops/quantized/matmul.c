@@ -1,8 +1,8 @@
 /* Matrix products of 8-bit integers: MatMulInteger, QLinearMatMul, and ONNX Runtime's
  * MatMulIntegerToFloat and QGemm. */
 #include "base/walk.h"
-#include "ops/matrices.h"
-#include "ops/product.h"
+#include "ops/product/matrices.h"
+#include "ops/product/product.h"
 #include "ops/quantized/operands.h"
 #include "ops/support.h"
 

@@ -1,9 +1,9 @@
 /* ONNX Runtime's MatMulNBits: float32 rows by a matrix of 2-, 4- or 8-bit integers in blocks. */
 #include "base/walk.h"
 #include "kernels/narrow.h"
-#include "ops/matrices.h"
 #include "ops/operands.h"
-#include "ops/product.h"
+#include "ops/product/matrices.h"
+#include "ops/product/product.h"
 #include "ops/support.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* CausalConvWithState: a depthwise convolution over each channel's past and then its input. */
-#include "ops/program.h"
+#include "ops/elementwise/program.h"
 #include "ops/shapes.h"
 
 enum {

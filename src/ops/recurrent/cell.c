@@ -5,7 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "ops/product.h"
+#include "ops/product/product.h"
 
 enum {
     SLAB_ELEMENTS = 32 * 1024 /* a small share of the second cache */

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ops/product.h"
+#include "ops/product/product.h"
 #include "ops/recurrent/cell.h"
 #include "ops/shapes.h"
 

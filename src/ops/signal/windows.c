@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ops/pointwise.h"
+#include "ops/elementwise/pointwise.h"
 #include "ops/shapes.h"
 
 typedef struct table_params {

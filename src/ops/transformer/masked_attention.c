@@ -2,9 +2,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "ops/heads.h"
 #include "ops/operands.h"
 #include "ops/support.h"
+#include "ops/transformer/heads.h"
 #include "ops/transformer/transformer.h"
 
 enum {

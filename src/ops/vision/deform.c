@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ops/geometry.h"
-#include "ops/product.h"
+#include "ops/convolution/geometry.h"
+#include "ops/normalize/standardize.h"
+#include "ops/product/product.h"
 #include "ops/shapes.h"
-#include "ops/standardize.h"
 #include "ops/vision/taps.h"
 
 enum {

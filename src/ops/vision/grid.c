@@ -2,10 +2,10 @@
 #include <string.h>
 
 #include "base/walk.h"
-#include "ops/geometry.h"
-#include "ops/pointwise.h"
+#include "ops/convolution/geometry.h"
+#include "ops/elementwise/pointwise.h"
+#include "ops/normalize/standardize.h"
 #include "ops/shapes.h"
-#include "ops/standardize.h"
 #include "ops/vision/taps.h"
 
 typedef struct grid_params {

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ops/geometry.h"
+#include "ops/convolution/geometry.h"
 #include "ops/shapes.h"
 #include "ops/vision/taps.h"
 

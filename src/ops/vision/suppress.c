@@ -1,7 +1,7 @@
 /* Non-maximum suppression: greedy, by falling score, and of equal scores the first. */
 #include <math.h>
 
-#include "ops/selection.h"
+#include "ops/reduce/selection.h"
 #include "ops/shapes.h"
 
 enum {

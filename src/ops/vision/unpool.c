@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/walk.h"
-#include "ops/geometry.h"
+#include "ops/convolution/geometry.h"
 #include "ops/shapes.h"
 
 static sl_status geometry_parse(sl_attributes *attributes, void *params) {

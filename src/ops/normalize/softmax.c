@@ -1,0 +1,253 @@
+/* Softmax, LogSoftmax and Hardmax, along one axis or (before opset 13) over everything from that
+ * axis on; and LpNormalization, which is another function of a whole row. */
+#include "ops/normalize/softmax.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/subnormals.h"
+#include "base/walk.h"
+#include "ops/backward/reduce.h"
+#include "ops/backward/softmax.h"
+#include "ops/elementwise/pointwise.h"
+
+typedef void row_function(sl_number *row, int64_t count);
+
+typedef struct softmax_params {
+    row_function *function;
+    int64_t axis;
+    bool flattens;
+} softmax_params;
+
+typedef struct softmax_state {
+    int first, end; /* the axes that make one row */
+} softmax_state;
+
+/* The first of the largest, or the first NaN. */
+static int64_t find_largest(const sl_number *row, int64_t count) {
+    int64_t best = 0;
+    for (int64_t i = 1; i < count && !isnan(row[best].real); i++) {
+        best = row[i].real <= row[best].real ? best : i;
+    }
+    return best;
+}
+
+/* The largest term, 1, is kept out of the sum, where it would round away the small ones. */
+static void log_softmax(sl_number *row, int64_t count) {
+    int64_t best = find_largest(row, count);
+    double largest = row[best].real;
+    double rest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        row[i].real -= largest;
+        rest += i == best ? row[i].real : exp(row[i].real); /* 0, or NaN for an infinity */
+    }
+    double logarithm = log1p(rest);
+    for (int64_t i = 0; i < count; i++) {
+        row[i].real -= logarithm;
+    }
+}
+
+static void divide_row(sl_number *row, int64_t count, double divisor) {
+    for (int64_t i = 0; i < count; i++) {
+        row[i].real = divisor == 0 ? 0 : row[i].real / divisor;
+    }
+}
+
+static void divide_by_magnitudes(sl_number *row, int64_t count) {
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++) {
+        sum += fabs(row[i].real);
+    }
+    divide_row(row, count, sum);
+}
+
+static void divide_by_length(sl_number *row, int64_t count) {
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++) {
+        sum += row[i].real * row[i].real;
+    }
+    divide_row(row, count, sqrt(sum));
+}
+
+static void softmax(sl_number *row, int64_t count) {
+    double largest = row[find_largest(row, count)].real;
+    for (int64_t i = 0; i < count; i++) {
+        row[i].real = exp(row[i].real - largest);
+    }
+    divide_by_magnitudes(row, count);
+}
+
+static void hardmax(sl_number *row, int64_t count) {
+    int64_t best = find_largest(row, count);
+    for (int64_t i = 0; i < count; i++) {
+        row[i].real = i == best;
+    }
+}
+
+static sl_status choose(sl_attributes *attributes, softmax_params *params, row_function *function) {
+    bool flattens = attributes->opset < 13;
+    *params = (softmax_params){function, sl_attribute_int(attributes, "axis", flattens ? 1 : -1),
+                               flattens};
+    return SL_OK;
+}
+
+static sl_status softmax_parse(sl_attributes *attributes, void *params) {
+    return choose(attributes, params, softmax);
+}
+
+static sl_status log_softmax_parse(sl_attributes *attributes, void *params) {
+    return choose(attributes, params, log_softmax);
+}
+
+static sl_status hardmax_parse(sl_attributes *attributes, void *params) {
+    return choose(attributes, params, hardmax);
+}
+
+static sl_status lp_parse(sl_attributes *attributes, void *params) {
+    int64_t p = sl_attribute_int(attributes, "p", 2);
+    if (p != 1 && p != 2) {
+        return sl_fail(SL_CODE_FORMAT, "p is %" PRId64 "; it must be 1 or 2", p);
+    }
+    *(softmax_params *)params =
+        (softmax_params){.function = p == 1 ? divide_by_magnitudes : divide_by_length,
+                         .axis = sl_attribute_int(attributes, "axis", -1)};
+    return SL_OK;
+}
+
+static sl_status softmax_infer(sl_call *call) {
+    const softmax_params *params = call->params;
+    softmax_state *state = call->state;
+    SL_TRY(sl_require_types(call, 0, SL_FLOATS));
+    SL_TRY(sl_resolve_axis(params->axis, call->inputs[0]->rank, &state->first));
+    state->end = params->flattens ? call->inputs[0]->rank : state->first + 1;
+    return sl_infer_same(call);
+}
+
+static bool computes(const sl_call *call, row_function *function) {
+    return ((const softmax_params *)call->params)->function == function;
+}
+
+static void lp_gradient(sl_backward *b) {
+    sl_unit_length_gradient(b, ((const softmax_state *)b->call->state)->first,
+                            computes(b->call, divide_by_magnitudes) ? 1 : 2);
+}
+
+static bool has_kernel(const sl_call *call) {
+    return (computes(call, softmax) || computes(call, log_softmax)) &&
+           call->outputs[0]->dtype == SL_FLOAT32;
+}
+
+bool sl_is_softmax_of_rows(const sl_call *call) {
+    const softmax_state *state = call->state;
+    return call->op->infer == softmax_infer && computes(call, softmax) && has_kernel(call) &&
+           state->first == call->outputs[0]->rank - 1;
+}
+
+static sl_layout softmax_layout(const sl_call *call, size_t input) {
+    (void)input;
+    const softmax_state *state = call->state;
+    return state->end - state->first > 1 ? SL_LAYOUT_DENSE : SL_LAYOUT_ANY;
+}
+
+static sl_status softmax_prepare(sl_call *call, sl_work *work) {
+    const softmax_state *state = call->state;
+    const sl_tensor *y = call->outputs[0];
+    if (has_kernel(call)) {
+        work->cost = 4 * SL_COST_PER_ELEMENT * (double)sl_tensor_count(y);
+        work->scratch_bytes = (size_t)y->dims[state->first] * sizeof(float);
+    } else {
+        work->cost = 2 * SL_WIDENED_COST * (double)sl_tensor_count(y);
+        work->scratch_bytes =
+            (size_t)sl_tensor_span(y, state->first, state->end) * sizeof(sl_number);
+    }
+    sl_work_divide_outer(work, (1U << state->end) - (1U << state->first));
+    return SL_OK;
+}
+
+/* Where one row lies, in elements. */
+typedef struct row_place {
+    int64_t count, y, y_step, x, x_step;
+} row_place;
+
+static void apply_kernel(const sl_job *job, row_place at) {
+    float *row = job->scratch;
+    float *y = (float *)job->outputs[0] + at.y;
+    const float *x = (const float *)job->inputs[0] + at.x;
+    for (int64_t k = 0; at.x_step != 1 && k < at.count; k++) {
+        row[k] = x[k * at.x_step];
+    }
+    float *to = at.y_step == 1 ? y : row;
+    const float *from = at.x_step == 1 ? x : row;
+    if (computes(job->call, softmax)) {
+        job->call->kernels->softmax(to, from, at.count, 1, NULL);
+    } else {
+        job->call->kernels->log_softmax(to, from, at.count);
+    }
+    for (int64_t k = 0; at.y_step != 1 && k < at.count; k++) {
+        y[k * at.y_step] = row[k];
+    }
+}
+
+static void apply_widened(const sl_job *job, row_place at) {
+    const softmax_params *params = job->call->params;
+    sl_dtype dtype = job->call->outputs[0]->dtype;
+    sl_numbers_load(job->scratch, true, job->inputs[0], dtype, at.x, at.x_step, at.count);
+    params->function(job->scratch, at.count);
+    sl_numbers_store(job->scratch, true, job->outputs[0], dtype, at.y, at.y_step, at.count);
+}
+
+static void apply_to_rows(const sl_job *job) {
+    const sl_call *call = job->call;
+    const softmax_state *state = call->state;
+    const sl_tensor *tensors[] = {call->outputs[0], call->inputs[0]};
+    bool one_axis = state->end - state->first == 1;
+    row_place at = {.count = sl_tensor_span(tensors[0], state->first, state->end),
+                    .y_step = one_axis ? tensors[0]->strides[state->first] : 1,
+                    .x_step = one_axis ? tensors[1]->strides[state->first] : 1};
+    sl_region rows = job->region;
+    for (int axis = state->first; axis < state->end; axis++) {
+        rows.count[axis] = 1;
+    }
+    sl_walk walk;
+    for (bool more = sl_walk_begin(&walk, &rows, tensors, 2); more; more = sl_walk_next(&walk)) {
+        for (int64_t i = 0; i < walk.length; i++) {
+            at.y = walk.offset[0] + i * walk.step[0];
+            at.x = walk.offset[1] + i * walk.step[1];
+            (has_kernel(call) ? apply_kernel : apply_widened)(job, at);
+        }
+    }
+}
+
+static sl_status softmax_run(const sl_job *job) {
+    if (job->call->feeds_products) {
+        unsigned before = sl_subnormals_flush();
+        apply_to_rows(job);
+        sl_subnormals_restore(before);
+    } else {
+        apply_to_rows(job);
+    }
+    return SL_OK;
+}
+
+static void softmax_gradient(sl_backward *b) {
+    const softmax_state *state = b->call->state;
+    sl_give(b, 0,
+            sl_ref_softmax_gradient(b, computes(b->call, log_softmax), sl_saved_output(b, 0),
+                                    sl_seed(b, 0), state->first, state->end));
+}
+
+#define ROW_WISE(op_name)                                                                  \
+    .name = (op_name), .since = 1, .min_inputs = 1, .max_inputs = 1,                       \
+    .traits = SL_OP_IN_PLACE | SL_OP_IN_FLOAT32, .params_size = sizeof(softmax_params),    \
+    .state_size = sizeof(softmax_state), .infer = softmax_infer, .layout = softmax_layout, \
+    .arrange = sl_arrange_like_input, .prepare = softmax_prepare,                          \
+    .footprint = sl_footprint_pointwise, .run = softmax_run
+
+static const sl_op rows[] = {
+    {ROW_WISE("Softmax"), .parse = softmax_parse, .gradient = softmax_gradient},
+    {ROW_WISE("LogSoftmax"), .parse = log_softmax_parse, .gradient = softmax_gradient},
+    {ROW_WISE("Hardmax"), .parse = hardmax_parse},
+    {ROW_WISE("LpNormalization"), .parse = lp_parse, .gradient = lp_gradient},
+};
+
+SL_OP_FAMILY(softmax, rows);

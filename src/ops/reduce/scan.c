@@ -1,0 +1,142 @@
+/* CumSum, CumProd and LogCumSumExp: running totals along an axis, in float64 or 64-bit integers. */
+#include <math.h>
+
+#include "base/walk.h"
+#include "ops/elementwise/pointwise.h"
+#include "ops/gradient.h"
+
+typedef struct scan_params {
+    int64_t axis; /* unless an input gives it */
+    bool exclusive, reverse;
+} scan_params;
+
+/* A row's `data`. */
+typedef enum accumulation {
+    SUM,
+    PRODUCT,
+    LOG_SUM_EXP
+} accumulation;
+
+static sl_status scan_parse(sl_attributes *attributes, void *params) {
+    scan_params *scan = params;
+    scan->exclusive = sl_attribute_int(attributes, "exclusive", 0) != 0;
+    scan->reverse = sl_attribute_int(attributes, "reverse", 0) != 0;
+    return SL_OK;
+}
+
+static sl_status axis_parse(sl_attributes *attributes, void *params) {
+    ((scan_params *)params)->axis = sl_attribute_int(attributes, "axis", 0);
+    return SL_OK;
+}
+
+static accumulation accumulation_of(const sl_call *call) {
+    return *(const accumulation *)call->op->data;
+}
+
+/* The state is the axis. */
+static sl_status scan_infer(sl_call *call) {
+    int64_t axis = ((const scan_params *)call->params)->axis;
+    SL_TRY(
+        sl_require_types(call, 0, accumulation_of(call) == LOG_SUM_EXP ? SL_FLOATS : SL_NUMBERS));
+    if (sl_input_of(call, 1)) {
+        sl_dtype axis_type = call->inputs[1]->dtype == SL_INT32 ? SL_INT32 : SL_INT64;
+        SL_TRY(sl_require_scalar(call, 1, axis_type));
+        axis = sl_element_as_int(call->known[1], axis_type, 0);
+    }
+    SL_TRY(sl_resolve_axis(axis, call->inputs[0]->rank, call->state));
+    return sl_infer_same(call);
+}
+
+static sl_status scan_prepare(sl_call *call, sl_work *work) {
+    work->cost = SL_WIDENED_COST * (double)sl_tensor_count(call->outputs[0]);
+    sl_work_divide_outer(work, 1U << *(const int *)call->state);
+    return SL_OK;
+}
+
+static double log_add_exp(double a, double b) {
+    if (a == b) { /* infinities too, whose difference is NaN */
+        return a + M_LN2;
+    }
+    return a > b ? a + log1p(exp(b - a)) : b + log1p(exp(a - b));
+}
+
+static sl_number start_of(accumulation kind, bool real) {
+    return real ? (sl_number){.real = kind == LOG_SUM_EXP ? -INFINITY : (double)(kind == PRODUCT)}
+                : (sl_number){.integer = kind == PRODUCT};
+}
+
+static sl_number accumulate(accumulation kind, bool real, sl_number a, sl_number b) {
+    if (!real) {
+        return (sl_number){.integer = kind == SUM ? a.integer + b.integer : a.integer * b.integer};
+    }
+    switch (kind) {
+    case SUM: return (sl_number){.real = a.real + b.real};
+    case PRODUCT: return (sl_number){.real = a.real * b.real};
+    default: return (sl_number){.real = log_add_exp(a.real, b.real)};
+    }
+}
+
+static void scan_line(const sl_job *job, int64_t y_offset, int64_t x_offset) {
+    const sl_call *call = job->call;
+    const scan_params *params = call->params;
+    int axis = *(const int *)call->state;
+    sl_dtype dtype = call->inputs[0]->dtype;
+    bool real = sl_dtype_is_float(dtype);
+    int64_t length = call->inputs[0]->dims[axis];
+    int64_t direction = params->reverse ? -1 : 1;
+    int64_t x_stride = call->inputs[0]->strides[axis];
+    int64_t y_stride = call->outputs[0]->strides[axis];
+    accumulation kind = accumulation_of(call);
+    sl_number total = start_of(kind, real);
+    sl_number strip[SL_NUMBER_STRIP];
+    for (int64_t done = 0; done < length; done += SL_NUMBER_STRIP) {
+        int64_t count = sl_min(SL_NUMBER_STRIP, length - done);
+        int64_t at = params->reverse ? length - 1 - done : done;
+        sl_numbers_load(strip, real, job->inputs[0], dtype, x_offset + at * x_stride,
+                        direction * x_stride, count);
+        for (int64_t i = 0; i < count; i++) {
+            sl_number before = total;
+            total = accumulate(kind, real, total, strip[i]);
+            strip[i] = params->exclusive ? before : total;
+        }
+        sl_numbers_store(strip, real, job->outputs[0], dtype, y_offset + at * y_stride,
+                         direction * y_stride, count);
+    }
+}
+
+static sl_status scan_run(const sl_job *job) {
+    const sl_tensor *tensors[] = {job->call->outputs[0], job->call->inputs[0]};
+    sl_region lines = job->region;
+    lines.count[*(const int *)job->call->state] = 1;
+    sl_walk walk;
+    for (bool more = sl_walk_begin(&walk, &lines, tensors, 2); more; more = sl_walk_next(&walk)) {
+        for (int64_t i = 0; i < walk.length; i++) {
+            scan_line(job, walk.offset[0] + i * walk.step[0], walk.offset[1] + i * walk.step[1]);
+        }
+    }
+    return SL_OK;
+}
+
+static void sum_gradient(sl_backward *b) {
+    const scan_params *params = b->call->params;
+    sl_ref axis = sl_ref_number(b, SL_INT64, *(const int *)b->call->state);
+    sl_give(b, 0,
+            SL_ISSUE_WITH(b, "CumSum", SL_REFS(sl_seed(b, 0), axis),
+                          SL_SPECS(sl_int_spec("exclusive", params->exclusive),
+                                   sl_int_spec("reverse", !params->reverse))));
+}
+
+#define SCANS(op_name, first_opset, inputs, kind)                                              \
+    .name = (op_name), .since = (first_opset), .min_inputs = (inputs), .max_inputs = (inputs), \
+    .shape_inputs = 1 << 1, .params_size = sizeof(scan_params), .state_size = sizeof(int),     \
+    .data = &(const accumulation){kind}, .infer = scan_infer, .layout = sl_layout_first_only,  \
+    .arrange = sl_arrange_like_input, .prepare = scan_prepare,                                 \
+    .footprint = sl_footprint_pointwise, .run = scan_run
+
+static const sl_op rows[] = {
+    {SCANS("CumSum", 11, 2, SUM), .parse = scan_parse, .gradient = sum_gradient},
+    {SCANS("CumProd", 26, 2, PRODUCT), .parse = scan_parse},
+    {SCANS("LogCumSumExp", 29, 1, LOG_SUM_EXP), .parse = axis_parse},
+};
+
+SL_OP_FAMILY(scan, rows);
