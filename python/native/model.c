@@ -42,14 +42,14 @@ static PyObject *model_describe(PyObject *self, PyObject *unused) {
         return NULL;
     }
     const sl_model_info *info = sl_model_describe(model);
-    PyObject *description =
-        Py_BuildValue("NNNN(NNNNNL)", make_tuple(info->inputs, info->input_count, describe_port),
-                      make_tuple(info->outputs, info->output_count, describe_port),
-                      make_tuple(info->overridable, info->overridable_count, describe_port),
-                      make_tuple(info->metadata, info->metadata_count, describe_property),
-                      decode_text(info->producer_name), decode_text(info->domain),
-                      decode_text(info->description), decode_text(info->graph_name),
-                      decode_text(info->graph_description), (long long)info->version);
+    PyObject *description = Py_BuildValue(
+        "NNNN(NNNNNNL)", make_tuple(info->inputs, info->input_count, describe_port),
+        make_tuple(info->outputs, info->output_count, describe_port),
+        make_tuple(info->overridable, info->overridable_count, describe_port),
+        make_tuple(info->metadata, info->metadata_count, describe_property),
+        decode_text(info->producer_name), decode_text(info->producer_version),
+        decode_text(info->domain), decode_text(info->description), decode_text(info->graph_name),
+        decode_text(info->graph_description), (long long)info->version);
     handle_leave(self);
     return description;
 }

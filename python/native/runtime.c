@@ -93,7 +93,7 @@ static PyObject *runtime_stats(PyObject *self, PyObject *unused) {
     handle_leave(self);
     bool limited = stats.memory_limit != 0;
     /* clang-format off */
-    return Py_BuildValue("{sN sN sN sN sN sN sN sN sN sN sN sN sN sN sN sN sN}",
+    return Py_BuildValue("{sN sN sN sN sN sN sN sN sN sN sN sN sN sN sN sN sN sN}",
                          "memory_limit", number_if(limited, stats.memory_limit),
                          "memory_used", number(stats.memory_used),
                          "memory_kept", number(stats.memory_kept),
@@ -102,6 +102,7 @@ static PyObject *runtime_stats(PyObject *self, PyObject *unused) {
                          "weights_resident", number(stats.weights_resident),
                          "bytes_read", number(stats.bytes_read),
                          "bytes_spilled", number(stats.bytes_spilled),
+                         "evictions", number(stats.evictions),
                          "swapped_out", number(stats.swapped_out),
                          "swapped_in", number(stats.swapped_in),
                          "dropped", number(stats.dropped),

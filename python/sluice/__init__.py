@@ -28,7 +28,7 @@ from sluice._errors import (
 from sluice._future import Future
 from sluice._gradients import no_grad
 from sluice._model import Model, Port, Stretch
-from sluice._module import Module
+from sluice._onnx_module import OnnxModule
 from sluice._runtime import Device, Runtime, Stats, load
 from sluice._tensor import Tensor
 
@@ -51,7 +51,7 @@ __all__ = [
     "Future",
     "IndexingError",
     "Model",
-    "Module",
+    "OnnxModule",
     "Outputs",
     "Port",
     "RangeError",
@@ -69,6 +69,8 @@ __all__ = [
     "optim",
 ]
 
-# Tracebacks then show the public names.
-for _class in (Error, *Error.__subclasses__(), *ArgumentError.__subclasses__(), Channel, Tensor):
+# Tracebacks and pickles then have the public names.
+for _class in (Error, *Error.__subclasses__(), *ArgumentError.__subclasses__()):
     _class.__module__ = __name__
+for _public in (Channel, Device, Outputs, Port, Stretch, Tensor):
+    _public.__module__ = __name__

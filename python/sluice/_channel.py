@@ -8,18 +8,13 @@ from typing import Any, Self
 from numpy.typing import DTypeLike
 
 from sluice import _native, _operators
-from sluice._convert import FilePath, encode, whole_number
+from sluice._convert import LARGEST_COUNT, FilePath, encode, text_option, whole_number
 from sluice._errors import ArgumentError, Error, ExchangeError
 from sluice._issue import as_array, as_dtype, constant, encode_attribute, type_number
-from sluice._module import Module
+from sluice._onnx_module import OnnxModule
 from sluice._tensor import Tensor
 
-_LARGEST_COUNT = 2**31 - 1
 _MOST_OUTPUTS = 2**20  # so that a wrong count is refused before its tables are allocated
-
-
-def encode_option(text: str | None, what: str) -> bytes:
-    return b"" if text is None else encode(text, what)
 
 
 def _capsule(source: Any) -> object:
@@ -52,7 +47,7 @@ class Channel(_native.Channel):
         `requires_grad` it is a parameter.
         """
         array = as_array(value, None if dtype is None else as_dtype(dtype))
-        tensor = self._put(array, type_number(array.dtype), encode_option(device, "device"), shared)
+        tensor = self._put(array, type_number(array.dtype), text_option(device, "device"), shared)
         if requires_grad:
             tensor.requires_grad = True
         return tensor
@@ -93,7 +88,7 @@ class Channel(_native.Channel):
         if opset is None:
             version = _operators.implied_opset(onnx_op, given)
         else:
-            version = whole_number(opset, "opset", 1, _LARGEST_COUNT)
+            version = whole_number(opset, "opset", 1, LARGEST_COUNT)
         count = _operators.implied_outputs(onnx_op, inputs, given) if outputs is None else outputs
         results = self._apply(
             name,
@@ -115,12 +110,12 @@ class Channel(_native.Channel):
             x if x is None or isinstance(x, Tensor) else constant(self, as_array(x)) for x in inputs
         )
 
-    def load(self, path: FilePath, *, trainable: bool = False) -> Module:
+    def load(self, path: FilePath, *, trainable: bool = False) -> OnnxModule:
         """Puts an ONNX file's weights on the channel, and returns a module that issues its graph.
 
         A trainable one starts in training mode. Otherwise its parameters start frozen.
         """
-        return Module(self, path, trainable)
+        return OnnxModule(self, path, trainable)
 
     def sync(self) -> None:
         """Waits for every command so far, and raises the first failure not yet seen."""
@@ -132,6 +127,7 @@ class Channel(_native.Channel):
 
     @property
     def closed(self) -> bool:
+        """Whether it has been closed, by itself or with its Runtime."""
         return self._is_closed()
 
     def trace(self) -> str:
@@ -175,7 +171,7 @@ class Channel(_native.Channel):
 
     @max_recomputes.setter
     def max_recomputes(self, count: int) -> None:
-        self._change_setting(3, whole_number(count, "max_recomputes", 0, _LARGEST_COUNT))
+        self._change_setting(3, whole_number(count, "max_recomputes", 0, LARGEST_COUNT))
 
     def __enter__(self) -> Self:
         return self

@@ -2,6 +2,7 @@
 
 import operator
 import os
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +14,8 @@ from sluice._errors import ArgumentError, UnsupportedError
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 FilePath: TypeAlias = str | os.PathLike[str] | os.PathLike[bytes]
+
+LARGEST_COUNT = 2**31 - 1  # so that a count survives the trip to C; the library has the limit
 
 # bfloat16 and the narrower types, which NumPy has only through ml_dtypes.
 _EXTRA_NUMBERS = {_native.dtype_name(number): number for number in range(16, 29)}
@@ -36,10 +39,26 @@ def whole_number(value: int, what: str, least: int, most: int) -> int:
     try:
         number = operator.index(value)
     except TypeError:
-        raise ArgumentError(f"{what} must be a whole number, not {value!r}") from None
+        raise ArgumentError(f"{what} must be a whole number, not {value!r:.80}") from None
     if isinstance(value, bool) or not least <= number <= most:
-        raise ArgumentError(f"{what} must be from {least} to {most}, not {value!r}")
+        raise ArgumentError(f"{what} must be from {least} to {most}, not {value!r:.80}")
     return number
+
+
+def count_option(value: int | None, what: str) -> int:
+    """To the library, zero means the default."""
+    return 0 if value is None else whole_number(value, what, 1, LARGEST_COUNT)
+
+
+def size_option(value: int | str | None, what: str) -> int:
+    if value is None:
+        return 0
+    size = _native.parse_size(encode(value, what)) if isinstance(value, str) else value
+    return whole_number(size, what, 1, sys.maxsize)
+
+
+def text_option(text: str | None, what: str) -> bytes:
+    return b"" if text is None else encode(text, what)
 
 
 def find_dtype(number: int) -> DType | None:
@@ -68,31 +87,37 @@ def find_number(dtype: DType) -> int | None:
 def encode(text: str, what: str) -> bytes:
     """Returns `text` as a C string. Surrogates become the bytes that they were decoded from."""
     if not isinstance(text, str) or "\0" in text:
-        raise ArgumentError(f"{what} must be a string without NUL characters, not {text!r}")
+        raise ArgumentError(f"{what} must be a string without NUL characters, not {text!r:.80}")
     try:
         return text.encode(errors="surrogateescape")
     except UnicodeEncodeError:
-        raise ArgumentError(f"{what} {text!r} cannot be encoded") from None
+        raise ArgumentError(f"{what} {text!r:.80} cannot be encoded") from None
 
 
 def encode_path(path: FilePath, what: str) -> bytes:
     try:
         encoded = os.fsencode(path)
     except (TypeError, UnicodeEncodeError):
-        raise ArgumentError(f"{what}, not {type(path).__name__} {path!r:.80}") from None
-    if b"\0" in encoded:
-        raise ArgumentError(f"the path {path!r} has a NUL character")
-    return encoded
+        encoded = None
+    if encoded is not None and b"\0" not in encoded:
+        return encoded
+    if encoded is None or isinstance(path, bytes):  # a file's contents, most likely
+        raise ArgumentError(f"{what}, not {type(path).__name__} {path!r:.80}")
+    raise ArgumentError(f"the path {path!r:.80} has a NUL character")
+
+
+def is_untyped(value: object) -> bool:
+    """Python's numbers and lists have no element type of their own."""
+    return isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic)
 
 
 def to_array(value: object, declared: DType | None) -> Array:
     """Returns `value` in this machine's byte order, or raises ValueError.
 
-    Python's numbers and lists have no type of their own, so they take the `declared` one.
+    One that is untyped takes the `declared` type.
     """
     array = np.asarray(value)
-    untyped = isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic)
-    if not untyped or declared is None or array.dtype.kind not in "biuf":
+    if not is_untyped(value) or declared is None or array.dtype.kind not in "biuf":
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
     with np.errstate(all="ignore"):
         converted = array.astype(declared)

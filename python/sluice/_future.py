@@ -40,9 +40,11 @@ class Future(concurrent.futures.Future[Outputs]):
         return self.cancelled()
 
     def running(self) -> bool:
+        """Whether the run has started, and the future is not done."""
         return self._submission is not None and self._submission.has_started() and not self.done()
 
     def result(self, timeout: float | None = None) -> Outputs:
+        """Waits for the outputs. A `timeout` ends only the wait, not the run."""
         try:
             self._check_may_wait(timeout)
             return super().result(timeout)
@@ -50,6 +52,7 @@ class Future(concurrent.futures.Future[Outputs]):
             del self  # or the exception's traceback would hold the future that holds it
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
+        """Waits as `result` does, and returns the run's error or None."""
         self._check_may_wait(timeout)
         return super().exception(timeout)
 

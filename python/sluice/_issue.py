@@ -49,10 +49,6 @@ def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or "float" in dtype.name  # ml_dtypes' are of kind "V"
 
 
-def is_untyped(value: object) -> bool:
-    return isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic)
-
-
 def type_number(dtype: DType) -> int:
     number = find_number(dtype)
     if number is None:
@@ -64,7 +60,7 @@ def as_dtype(dtype: DTypeLike) -> DType:
     try:
         return np.dtype(dtype).newbyteorder("=")
     except (TypeError, ValueError):
-        raise DTypeError(f"{dtype!r} is not a type of element") from None
+        raise DTypeError(f"{dtype!r:.80} is not a type of element") from None
 
 
 def as_array(value: object, dtype: DType | None = None) -> Array:

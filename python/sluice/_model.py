@@ -6,12 +6,13 @@ import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Real
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sluice import _native
+from sluice._closing import Closing
 from sluice._convert import (
     NUMBERS,
     Array,
@@ -68,9 +69,16 @@ def make_port(name: str, number: int, shape: _Shape | None, kind: int, optional:
     return Port(name, named, shape, _KINDS[kind], bool(optional))
 
 
+def describe_ports(inputs: list[Port], outputs: list[Port]) -> str:
+    return " -> ".join(
+        "(" + ", ".join(f"{port.name!r}: {port}" for port in ports) + ")"
+        for ports in (inputs, outputs)
+    )
+
+
 def _seconds(timeout: object) -> float:
     if not isinstance(timeout, Real) or isinstance(timeout, bool) or not float(timeout) >= 0:
-        raise ArgumentError(f"timeout must be None or seconds from 0 up, not {timeout!r}")
+        raise ArgumentError(f"timeout must be None or seconds from 0 up, not {timeout!r:.80}")
     return max(float(timeout), 1e-9)  # to the library, zero means none
 
 
@@ -96,18 +104,36 @@ def _name_outputs(
     return outputs
 
 
-class Model:
-    """Made by `Runtime.load`. Any number of threads may run one model at once."""
+class Model(Closing):
+    """Made by `Runtime.load`. Any number of threads may run one model at once.
 
-    def __init__(self, native: _native.Model, owner: object) -> None:
+    Its attributes are what the file declares. `overridable` are the initializers that a run may be
+    given in place of the file's.
+    """
+
+    inputs: list[Port]
+    outputs: list[Port]
+    overridable: list[Port]
+    metadata: dict[str, str]
+    producer_name: str
+    producer_version: str
+    domain: str
+    description: str
+    graph_name: str
+    graph_description: str
+    version: int
+
+    def __init__(self, native: _native.Model, owner: object = None) -> None:
+        if not isinstance(native, _native.Model):
+            raise ArgumentError("a Model is made by sluice.load(path), or by a Runtime's load")
         inputs, outputs, overridable, metadata, about = native.describe()
-        self.inputs: list[Port] = [make_port(*port) for port in inputs]
-        self.outputs: list[Port] = [make_port(*port) for port in outputs]
-        self.metadata: dict[str, str] = dict(metadata)
-        self.overridable: list[Port] = [make_port(*port) for port in overridable]
-        self.producer_name, self.domain, self.description = about[:3]
-        self.graph_name, self.graph_description, self.version = about[3:]
-        self._native = native
+        self.inputs = [make_port(*port) for port in inputs]
+        self.outputs = [make_port(*port) for port in outputs]
+        self.overridable = [make_port(*port) for port in overridable]
+        self.metadata = dict(metadata)
+        self.producer_name, self.producer_version, self.domain, self.description = about[:4]
+        self.graph_name, self.graph_description, self.version = about[4:]
+        self._native: _native.Model = native
         self._owner = owner
         self._ports = {port.name: port for port in self.inputs + self.overridable}
         self._unusual = {
@@ -166,24 +192,10 @@ class Model:
 
     def close(self) -> None:
         """Refuses new runs, and gives back its memory and file once the earlier ones are over."""
-        self._native.close()
-
-    @property
-    def closed(self) -> bool:
-        return self._native.is_closed()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+        super().close()
 
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(f"{port.name!r}: {port}" for port in ports)
-            for ports in (self.inputs, self.outputs)
-        )
-        return f"<sluice.Model ({inputs}) -> ({outputs})>"
+        return f"<sluice.Model {describe_ports(self.inputs, self.outputs)}>"
 
     def _request(
         self,

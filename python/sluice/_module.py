@@ -1,88 +1,65 @@
-"""An ONNX file as a trainable module on a channel."""
+"""Modules: trees of layers, found through their attributes."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Self
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
-from sluice._convert import FilePath, encode, encode_path, to_array
-from sluice._errors import ArgumentError
-from sluice._model import Port, make_port
 from sluice._state import assign_state
 from sluice._tensor import Tensor
 
-if TYPE_CHECKING:
-    from sluice._channel import Channel
+
+def _walk(name: str, value: object, seen: set[int]) -> Iterator[tuple[str, object]]:
+    """Yields each module and tensor once, under its first name."""
+    if id(value) in seen or not isinstance(value, Module | Tensor | list | tuple | dict):
+        return
+    seen.add(id(value))
+    if isinstance(value, Module | Tensor):
+        yield name, value
+    if isinstance(value, Tensor):
+        return
+    members = value._members() if isinstance(value, Module) else value
+    for key, member in members.items() if isinstance(members, dict) else enumerate(members):
+        yield from _walk(f"{name}.{key}" if name else str(key), member, seen)
 
 
 class Module:
-    """Made by `Channel.load`. Calling it issues the file's graph, node by node."""
+    """A subclass defines `forward`, and keeps its tensors and layers in attributes.
 
-    def __init__(self, channel: Channel, path: FilePath, trainable: bool) -> None:
-        self._native, inputs, outputs, state, parameter_count = channel._load_module(
-            encode_path(path, "a module is loaded from a path"), trainable
-        )
-        self.channel = channel
-        self.inputs: list[Port] = [make_port(*port) for port in inputs]
-        self.outputs: list[Port] = [make_port(*port) for port in outputs]
-        self.training = bool(trainable)
-        self._state = dict(state)
-        self._parameters = dict(state[:parameter_count])
+    Lists, tuples and dicts of them are found too. Attributes that start with `_` are not.
+    """
 
-    def __call__(self, inputs: Mapping[str, object]) -> dict[str, Tensor]:
-        """Takes tensors or arrays by name, and returns every output in the model's order."""
-        if not isinstance(inputs, Mapping):
-            raise ArgumentError(
-                f"inputs must be a dict from names to tensors, not {type(inputs).__name__}; "
-                f"the model takes {[port.name for port in self.inputs]}"
-            )
-        feeds = tuple(
-            (encode(name, "an input's name"), self._as_tensor(name, value))
-            for name, value in inputs.items()
-        )
-        return dict(self.channel._run_module(self._native, feeds, self.training))
+    training: bool = True
 
-    def _as_tensor(self, name: str, value: object) -> Tensor:
-        if isinstance(value, Tensor):
-            return value
-        declared = next((port.dtype for port in self.inputs if port.name == name), None)
-        try:
-            array = to_array(value, None if isinstance(declared, str) else declared)
-            return self.channel.put(array)
-        except (TypeError, ValueError) as error:
-            raise ArgumentError(f"input {name!r} cannot be converted: {error}") from error
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        """Computes the result. Calling the module calls this."""
+        raise NotImplementedError(f"{type(self).__name__} does not define forward")
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        return self.forward(*inputs, **options)
+
+    def _members(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Returns its live tensors by name: parameters, frozen or not, and running statistics."""
+        return {name: x for name, x in _walk("", self, set()) if isinstance(x, Tensor)}
+
+    def parameters(self) -> dict[str, Tensor]:
+        """Returns its live parameters by name, frozen ones included. A tied one appears once."""
+        return {name: x for name, x in self.state_dict().items() if x._is_parameter}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Gives each tensor a new value, from tensors or arrays; or raises, and changes nothing."""
+        assign_state(self.state_dict(), state)
 
     def train(self, mode: bool = True) -> Self:
-        """Makes Dropout drop, and BatchNormalization learn from each batch."""
-        self.training = bool(mode)
+        """Switches batch normalisation and dropout, in every layer within it."""
+        for _, module in _walk("", self, set()):
+            if isinstance(module, Module):
+                module.training = bool(mode)
         return self
 
     def eval(self) -> Self:
-        """Makes it compute what the saved file will. Gradients are still recorded."""
+        """Switches to inference. Gradients are still recorded."""
         return self.train(False)
-
-    def parameters(self) -> dict[str, Tensor]:
-        """Returns the live parameters by their initializers' names, frozen ones included."""
-        return dict(self._parameters)
-
-    def state_dict(self) -> dict[str, Tensor]:
-        """Returns the live parameters and running statistics."""
-        return dict(self._state)
-
-    def load_state_dict(self, state: Mapping[str, object]) -> None:
-        """Gives each tensor of `state_dict` a new value, or raises and changes none."""
-        assign_state(self._state, state)
-
-    def save(self, path: FilePath) -> None:
-        """Writes the loaded file with the present state, to compute what `eval` does.
-
-        `path` may be that very file. It changes once the new one is on the disk, or not at all.
-        """
-        self.channel._save_module(self._native, encode_path(path, "a module is saved to a path"))
-
-    def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(f"{port.name!r}: {port}" for port in ports)
-            for ports in (self.inputs, self.outputs)
-        )
-        return f"<sluice.Module ({inputs}) -> ({outputs})>"

@@ -10,7 +10,7 @@ from sluice import _channel, _tensor
 _Port: TypeAlias = tuple[str, int, tuple[int | str | None, ...] | None, int, int]
 _Ports: TypeAlias = tuple[_Port, ...]
 _Named: TypeAlias = list[tuple[str, _tensor.Tensor]]
-_About: TypeAlias = tuple[str, str, str, str, str, int]
+_About: TypeAlias = tuple[str, str, str, str, str, str, int]
 
 # The inputs, the arrays to fill, the priority, the timeout or 0, and whether to trace.
 _Request: TypeAlias = tuple[

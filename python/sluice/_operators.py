@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from sluice import _native
-from sluice._convert import Array, DType
+from sluice._convert import Array, DType, is_untyped
 from sluice._errors import ArgumentError
-from sluice._issue import FLOAT32, INT64, as_array, as_dtype, is_untyped
+from sluice._issue import FLOAT32, INT64, as_array, as_dtype
 
 _ALL = slice(None)
 

@@ -1,7 +1,11 @@
-"""NumPy's reductions, with its types. Most never need the shape, and so never wait for it."""
+"""NumPy's reductions, with its types. Most never need the shape, and so never wait for it.
+
+They are a tensor's methods, and have those names, which hide some of Python's own.
+"""
 
 from __future__ import annotations
 
+import builtins
 import math
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -27,6 +31,7 @@ if TYPE_CHECKING:
     from sluice._tensor import Tensor
 
 Axes: TypeAlias = int | tuple[int, ...] | None
+_Type: TypeAlias = DTypeLike | None
 
 
 def _refuse(out: object) -> None:
@@ -42,7 +47,7 @@ def _reduce(op: str, x: Tensor, axis: Axes, out: None, keepdims: bool) -> Tensor
     return issue(op, x, integers(axis, "axes"), keepdims=bool(keepdims), noop_with_empty_axes=1)
 
 
-def _for_total(x: Tensor, dtype: DTypeLike | None) -> Tensor:
+def _for_total(x: Tensor, dtype: _Type) -> Tensor:
     if dtype is not None:
         return cast(x, as_dtype(dtype))
     return (
@@ -50,7 +55,7 @@ def _for_total(x: Tensor, dtype: DTypeLike | None) -> Tensor:
     )
 
 
-def _average_type(x: Tensor, dtype: DTypeLike | None) -> DType:
+def _average_type(x: Tensor, dtype: _Type) -> DType:
     return as_dtype(dtype) if dtype is not None else x.dtype if is_float(x.dtype) else FLOAT64
 
 
@@ -60,50 +65,45 @@ def _one_axis(axis: Any) -> int:
     return int(integers(axis, "axes")[0])
 
 
-def total(
-    x: Tensor,
-    axis: Axes = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    keepdims: bool = False,
+def sum(
+    x: Tensor, axis: Axes = None, dtype: _Type = None, out: None = None, keepdims: bool = False
 ) -> Tensor:
+    """Adds up along the axes, or all of them."""
     return _reduce("ReduceSum", _for_total(x, dtype), axis, out, keepdims)
 
 
-def product(
-    x: Tensor,
-    axis: Axes = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    keepdims: bool = False,
+def prod(
+    x: Tensor, axis: Axes = None, dtype: _Type = None, out: None = None, keepdims: bool = False
 ) -> Tensor:
+    """Multiplies along the axes, or all of them."""
     return _reduce("ReduceProd", _for_total(x, dtype), axis, out, keepdims)
 
 
 def mean(
-    x: Tensor,
-    axis: Axes = None,
-    dtype: DTypeLike | None = None,
-    out: None = None,
-    keepdims: bool = False,
+    x: Tensor, axis: Axes = None, dtype: _Type = None, out: None = None, keepdims: bool = False
 ) -> Tensor:
+    """Averages along the axes, or all of them."""
     return _reduce("ReduceMean", cast(x, _average_type(x, dtype)), axis, out, keepdims)
 
 
-def least(x: Tensor, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
+def min(x: Tensor, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
+    """The least along the axes, or all of them."""
     return _reduce("ReduceMin", x, axis, out, keepdims)
 
 
-def greatest(x: Tensor, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
+def max(x: Tensor, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
+    """The greatest along the axes, or all of them."""
     return _reduce("ReduceMax", x, axis, out, keepdims)
 
 
-def any_true(x: Tensor, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
-    return greatest(cast(x, BOOL), axis, out, keepdims)
+def any(x: Tensor, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
+    """Whether any along the axes is not zero."""
+    return max(cast(x, BOOL), axis, out, keepdims)
 
 
-def all_true(x: Tensor, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
-    return least(cast(x, BOOL), axis, out, keepdims)
+def all(x: Tensor, axis: Axes = None, out: None = None, keepdims: bool = False) -> Tensor:
+    """Whether none along the axes is zero."""
+    return min(cast(x, BOOL), axis, out, keepdims)
 
 
 def _find(op: str, x: Tensor, axis: int | None, out: None, keepdims: bool) -> Tensor:
@@ -116,10 +116,12 @@ def _find(op: str, x: Tensor, axis: int | None, out: None, keepdims: bool) -> Te
 
 
 def argmin(x: Tensor, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
+    """The index of the first least along an axis, or among all in row-major order."""
     return _find("ArgMin", x, axis, out, keepdims)
 
 
 def argmax(x: Tensor, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
+    """The index of the first greatest along an axis, or among all in row-major order."""
     return _find("ArgMax", x, axis, out, keepdims)
 
 
@@ -131,36 +133,37 @@ def _wide_variance(x: Tensor, axis: Axes, out: None, ddof: float, keepdims: bool
     if ddof == 0 or first_failed(x) is not None:
         return mean(squares, axis, None, out, keepdims)
     count = x.size if axis is None else math.prod(x.shape[i] for i in resolve_axes(x, axis))
-    return total(squares, axis, None, out, keepdims) / float(max(count - ddof, 0))
+    return sum(squares, axis, None, out, keepdims) / float(builtins.max(count - ddof, 0))
 
 
-def variance(
+def var(
     x: Tensor,
     axis: Axes = None,
-    dtype: DTypeLike | None = None,
+    dtype: _Type = None,
     out: None = None,
     ddof: float = 0,
     keepdims: bool = False,
 ) -> Tensor:
+    """The variance, with a divisor of the count less `ddof`."""
     x = cast(x, _average_type(x, dtype))
     return cast(_wide_variance(x, axis, out, ddof, keepdims), x.dtype)
 
 
-def deviation(
+def std(
     x: Tensor,
     axis: Axes = None,
-    dtype: DTypeLike | None = None,
+    dtype: _Type = None,
     out: None = None,
     ddof: float = 0,
     keepdims: bool = False,
 ) -> Tensor:
+    """The square root of `var`."""
     x = cast(x, _average_type(x, dtype))
     return cast(issue("Sqrt", _wide_variance(x, axis, out, ddof, keepdims)), x.dtype)
 
 
-def running_total(
-    x: Tensor, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None
-) -> Tensor:
+def cumsum(x: Tensor, axis: int | None = None, dtype: _Type = None, out: None = None) -> Tensor:
+    """The running totals along an axis, or of all in row-major order."""
     _refuse(out)
     terms = _for_total(x, dtype)
     return (

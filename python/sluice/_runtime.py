@@ -2,15 +2,22 @@
 
 import contextlib
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Iterator
-from typing import NamedTuple, Self, TypeAlias, TypedDict, TypeVar, cast
+from typing import NamedTuple, TypeAlias, TypedDict, TypeVar, cast
 
 from sluice import _native
-from sluice._channel import Channel, encode_option
-from sluice._convert import FilePath, encode, encode_path, whole_number
+from sluice._channel import Channel
+from sluice._closing import Closing
+from sluice._convert import (
+    FilePath,
+    count_option,
+    encode_path,
+    size_option,
+    text_option,
+    whole_number,
+)
 from sluice._errors import Error
 from sluice._future import drain
 from sluice._model import Model
@@ -18,8 +25,6 @@ from sluice._tensor import Tensor
 
 _Source: TypeAlias = FilePath | bytes | bytearray | memoryview
 _Item = TypeVar("_Item")
-
-_LARGEST_COUNT = 2**31 - 1  # so that a count survives the trip to C; the library has the limit
 
 
 class Stats(TypedDict):
@@ -33,6 +38,7 @@ class Stats(TypedDict):
     weights_resident: int
     bytes_read: int
     bytes_spilled: int
+    evictions: int
     swapped_out: int
     swapped_in: int
     dropped: int
@@ -45,7 +51,7 @@ class Stats(TypedDict):
 
 
 class Device(NamedTuple):
-    """Somewhere that models can run."""
+    """Somewhere that models can run. `kernels` is its instruction set; sizes are in bytes."""
 
     name: str
     description: str
@@ -55,17 +61,6 @@ class Device(NamedTuple):
     memory_peak: int
 
 
-def _count(value: int | None, what: str) -> int:
-    return 0 if value is None else whole_number(value, what, 1, _LARGEST_COUNT)
-
-
-def _size(memory: int | str | None, what: str = "memory") -> int:
-    if memory is None:
-        return 0
-    size = _native.parse_size(encode(memory, what)) if isinstance(memory, str) else memory
-    return whole_number(size, what, 1, sys.maxsize)
-
-
 def _take_all(items: weakref.WeakSet[_Item]) -> Iterator[_Item]:
     """Empties a set that other threads may be adding to."""
     with contextlib.suppress(KeyError):
@@ -73,7 +68,7 @@ def _take_all(items: weakref.WeakSet[_Item]) -> Iterator[_Item]:
             yield items.pop()
 
 
-class Runtime:
+class Runtime(Closing):
     """One memory limit and one pool of threads, shared by any number of models.
 
     `memory` is bytes, or a size such as "64M"; `device_memory` is the same for each device but the
@@ -86,24 +81,24 @@ class Runtime:
     def __init__(
         self,
         memory: int | str | None = None,
+        *,
         threads: int | None = None,
         device: str | None = None,
-        spill: FilePath | None = None,
-        *,
         device_memory: int | str | None = None,
+        spill: FilePath | None = None,
         direct_io: bool = False,
         max_active: int | None = None,
         max_waiting: int | None = None,
     ) -> None:
-        self._native = _native.Runtime(
-            _size(memory),
-            _count(threads, "threads"),
-            encode_option(device, "device"),
+        self._native: _native.Runtime = _native.Runtime(
+            size_option(memory, "memory"),
+            count_option(threads, "threads"),
+            text_option(device, "device"),
             b"" if spill is None else encode_path(spill, "spill must be a path"),
             direct_io,
-            _count(max_active, "max_active"),
-            _count(max_waiting, "max_waiting"),
-            _size(device_memory, "device_memory"),
+            count_option(max_active, "max_active"),
+            count_option(max_waiting, "max_waiting"),
+            size_option(device_memory, "device_memory"),
         )
         self._token = object()  # marks its futures, without keeping the Runtime alive
         self._models: weakref.WeakSet[Model] = weakref.WeakSet()
@@ -111,7 +106,7 @@ class Runtime:
 
     def load(self, source: _Source, *, device: str | None = None) -> Model:
         """Loads an ONNX model from a path, or from the contents of its file."""
-        devices = encode_option(device, "device")
+        devices = text_option(device, "device")
         if isinstance(source, bytes | bytearray | memoryview):
             # Weights are read from these on every run, so mutable ones are copied.
             native = self._native.load(bytes(source), False, devices)
@@ -126,8 +121,8 @@ class Runtime:
 
     def channel(
         self,
-        async_level: int = 2,
         *,
+        async_level: int = 2,
         name: str | None = None,
         device: str | None = None,
         seed: int = 0,
@@ -146,11 +141,11 @@ class Runtime:
         channel = Channel(
             self._native,
             Tensor,
-            encode_option(name, "name"),
-            encode_option(device, "device"),
+            text_option(name, "name"),
+            text_option(device, "device"),
             whole_number(seed, "seed", 0, 2**64 - 1),
-            _count(max_commands, "max_commands"),
-            _size(max_bytes, "max_bytes"),
+            count_option(max_commands, "max_commands"),
+            size_option(max_bytes, "max_bytes"),
             trace,
         )
         channel.async_level = async_level
@@ -174,12 +169,14 @@ class Runtime:
 
     @memory.setter
     def memory(self, memory: int | str | None) -> None:
-        self._native.set_memory(_size(memory))
+        self._native.set_memory(size_option(memory, "memory"))
 
     def stats(self) -> Stats:
+        """Returns its counters, as a dict."""
         return cast(Stats, self._native.stats())
 
     def devices(self) -> list[Device]:
+        """Returns the devices that are open, the CPU first."""
         return [Device(*device) for device in self._native.devices()]
 
     def close(self, *, cancel: bool = False) -> None:
@@ -188,7 +185,7 @@ class Runtime:
         With `cancel`, those runs are cancelled first. In a done-callback it does not wait.
         Channels' failures are not raised.
         """
-        self._native.close()
+        super().close()
         for model in _take_all(self._models):
             model.close()
         for channel in _take_all(self._channels):
@@ -196,15 +193,10 @@ class Runtime:
                 channel.close()
         drain(self._token, cancel)
 
-    @property
-    def closed(self) -> bool:
-        return self._native.is_closed()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __repr__(self) -> str:
+        if self.closed:
+            return "<sluice.Runtime, closed>"
+        return "<sluice.Runtime memory={memory_limit} threads={threads}>".format_map(self.stats())
 
 
 _default: Runtime | None = None
@@ -224,6 +216,6 @@ def _default_runtime() -> Runtime:
         return _default
 
 
-def load(source: _Source) -> Model:
+def load(source: _Source, *, device: str | None = None) -> Model:
     """Loads a model into the default Runtime, which the SLUICE_* variables configure."""
-    return _default_runtime().load(source)
+    return _default_runtime().load(source, device=device)

@@ -35,31 +35,34 @@ def resolve_axes(x: Tensor, axes: Any) -> list[int]:
 
 
 def reshape(x: Tensor, *shape: Any) -> Tensor:
-    """One size may be -1."""
+    """The same elements in another shape, in which one size may be -1."""
     sizes = integers(shape[0] if len(shape) == 1 else shape, "sizes")
     return issue("Reshape", x, sizes, allowzero=1)
 
 
 def ravel(x: Tensor) -> Tensor:
+    """The elements along one axis, in row-major order."""
     return reshape(x, -1)
 
 
 def transpose(x: Tensor, *axes: Any) -> Tensor:
-    """With no axes, reverses them."""
+    """Puts the axes in this order, or with none reverses them."""
     if not axes or axes[0] is None:
         return issue("Transpose", x)
     order: list[int] = integers(axes[0] if len(axes) == 1 else axes, "axes").tolist()
     return issue("Transpose", x, perm=[axis + len(order) if axis < 0 else axis for axis in order])
 
 
-def swapaxes(x: Tensor, first: int, second: int) -> Tensor:
+def swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
+    """Exchanges two axes."""
     if first_failed(x) is not None:
         return x.copy()
     order = list(range(x.ndim))
-    first, second = resolve_axes(x, (first, second))
+    first, second = resolve_axes(x, (axis1, axis2))
     order[first], order[second] = second, first
     return transpose(x, order)
 
 
 def squeeze(x: Tensor, axis: int | tuple[int, ...] | None = None) -> Tensor:
+    """Removes these axes of length 1, or all such."""
     return issue("Squeeze", x) if axis is None else issue("Squeeze", x, integers(axis, "axes"))

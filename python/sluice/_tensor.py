@@ -40,10 +40,12 @@ def _all_forms(name: str) -> tuple[_Binary, _Binary, _Binary]:
 class Tensor(_native.Tensor):
     """Made by a `Channel`. A tensor is a value: updating it in place changes no other tensor."""
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "_was_parameter")
+    _was_parameter: bool  # unset in most tensors
 
     @property
     def dtype(self) -> DType:
+        """The type of its elements."""
         dtype = find_dtype(self._dtype)
         if dtype is None:
             raise UnsupportedError(f"NumPy has no type for {_native.dtype_name(self._dtype)}")
@@ -51,6 +53,7 @@ class Tensor(_native.Tensor):
 
     @property
     def device(self) -> str:
+        """The name of the device that it belongs to."""
         return self._describe()[0]
 
     @property
@@ -60,18 +63,22 @@ class Tensor(_native.Tensor):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The size of its elements together."""
         return self.size * self.dtype.itemsize
 
     @property
     def T(self) -> Tensor:
+        """A view with the axes reversed."""
         return self.transpose()
 
     @property
@@ -82,6 +89,13 @@ class Tensor(_native.Tensor):
     @requires_grad.setter
     def requires_grad(self, required: bool) -> None:
         self._require_gradient(bool(required))
+        if self._tracking()[1]:
+            self._was_parameter = True
+
+    @property
+    def _is_parameter(self) -> bool:
+        """Frozen or not; the library knows only of those that are not."""
+        return hasattr(self, "_was_parameter")
 
     @property
     def grad(self) -> Tensor | None:
@@ -92,7 +106,9 @@ class Tensor(_native.Tensor):
     def grad(self, gradient: Tensor | Array | None) -> None:
         self._set_gradient(self._like_itself(gradient))
 
-    def backward(self, gradient: Tensor | Array | None = None, retain_graph: bool = False) -> None:
+    def backward(
+        self, gradient: Tensor | Array | None = None, *, retain_graph: bool = False
+    ) -> None:
         """Queues the commands that add to the `grad` of each parameter that it was computed from.
 
         `gradient` is its own, and may be left out if it has one element. What was saved for this is
@@ -115,6 +131,7 @@ class Tensor(_native.Tensor):
         return from_elements(*self._get())
 
     def tolist(self) -> Any:
+        """Returns its value as nested lists."""
         return self.numpy().tolist()
 
     def item(self) -> Any:
@@ -124,6 +141,7 @@ class Tensor(_native.Tensor):
         return self.numpy().item()
 
     def astype(self, dtype: DTypeLike) -> Tensor:
+        """Returns a tensor of its elements cast to `dtype`."""
         converted = cast(self, as_dtype(dtype))
         return self.copy() if converted is self else converted
 
@@ -220,7 +238,12 @@ class Tensor(_native.Tensor):
         return self.copy()
 
     def __deepcopy__(self, memo: object) -> Tensor:
-        return self.copy()
+        """That of a parameter is one of its own, so that a module's copy can be trained."""
+        if not self._is_parameter:
+            return self.copy()
+        copied = self.detach()
+        copied.requires_grad, copied._was_parameter = self.requires_grad, True
+        return copied
 
     # +, -, *, / and @ are the base class's, which calls this for what it cannot do itself.
     _operate = _arithmetic.operate
@@ -253,15 +276,15 @@ class Tensor(_native.Tensor):
     swapaxes = _shapes.swapaxes
     squeeze = _shapes.squeeze
 
-    sum = _reductions.total
-    prod = _reductions.product
+    sum = _reductions.sum
+    prod = _reductions.prod
     mean = _reductions.mean
-    min = _reductions.least
-    max = _reductions.greatest
+    min = _reductions.min
+    max = _reductions.max
     argmin = _reductions.argmin
     argmax = _reductions.argmax
-    any = _reductions.any_true
-    all = _reductions.all_true
-    var = _reductions.variance
-    std = _reductions.deviation
-    cumsum = _reductions.running_total
+    any = _reductions.any
+    all = _reductions.all
+    var = _reductions.var
+    std = _reductions.std
+    cumsum = _reductions.cumsum

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -22,6 +22,8 @@ __all__ = [
     "run_node",
     "supports_device",
 ]
+
+_Source: TypeAlias = onnx.ModelProto | bytes | str | os.PathLike[str]
 
 
 def _plain(value: Any) -> Any:
@@ -42,7 +44,7 @@ class BackendRep(base.BackendRep):
     """A loaded model."""
 
     def __init__(self, model: sluice.Model) -> None:
-        self.model = model
+        self._model = model
         self._names = [port.name for port in model.inputs + model.overridable]
         self._outputs = base.namedtupledict("Outputs", [port.name for port in model.outputs])
 
@@ -51,8 +53,8 @@ class BackendRep(base.BackendRep):
 
         A list has the inputs in the model's order, then any initializers that are overridden.
         """
-        outputs = self.model.run(_by_name(inputs, self._names))
-        return self._outputs(*(outputs[port.name] for port in self.model.outputs))
+        outputs = self._model.run(_by_name(inputs, self._names))
+        return self._outputs(*(outputs[port.name] for port in self._model.outputs))
 
 
 def _declare(name: str, value: Any) -> onnx.ValueInfoProto:
@@ -79,24 +81,32 @@ def _model_of(node: onnx.NodeProto, inputs: Mapping[str, Any], opset: int) -> on
 
 
 class Backend(base.Backend):
-    """Every model counts as compatible, so one that cannot run raises UnsupportedError."""
+    """Runs models and single nodes."""
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """Always, so that a model which cannot run raises UnsupportedError and is not skipped."""
+        return True
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Only "CPU" is."""
         return device.upper() in ("CPU", "CPU:0")
 
     @classmethod
-    def prepare(
-        cls,
-        model: onnx.ModelProto | bytes | str | os.PathLike[str],
-        device: str = "CPU",
-        **kwargs: Any,
-    ) -> BackendRep:
+    def prepare(cls, model: _Source, device: str = "CPU", **kwargs: Any) -> BackendRep:
         """Loads into the sluice.Runtime given as `runtime`, or else the default one."""
         if not cls.supports_device(device):
             raise sluice.UnsupportedError(f"sluice.backend runs on 'CPU', not on {device!r}")
         source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
         return BackendRep(kwargs.get("runtime", sluice).load(source))
+
+    @classmethod
+    def run_model(
+        cls, model: _Source, inputs: Any, device: str = "CPU", **kwargs: Any
+    ) -> tuple[Any, ...]:
+        """Prepares a model, and runs it once."""
+        return cls.prepare(model, device, **kwargs).run(inputs)
 
     @classmethod
     def run_node(

@@ -1,7 +1,7 @@
 """Checkpoints: safetensors files that change in one step, written and read within the limit.
 
-checkpoint.save("run.safetensors", ch, net=net, opt=opt, step=step)
-step = checkpoint.restore("run.safetensors", ch, net=net, opt=opt)["step"]
+checkpoint.save(ch, "run.safetensors", net=net, opt=opt, step=step)
+step = checkpoint.restore(ch, "run.safetensors", net=net, opt=opt)["step"]
 """
 
 from __future__ import annotations
@@ -27,8 +27,11 @@ _RUN = "sluice.run"  # the key, in the metadata, of a `_Run` in JSON
 class Stateful(Protocol):
     """A module, an optimiser, or anything else that keeps its state in tensors."""
 
-    def state_dict(self) -> Mapping[str, Tensor]: ...
-    def load_state_dict(self, state: Mapping[str, Any], /) -> None: ...
+    def state_dict(self) -> Mapping[str, Tensor]:
+        """Returns its live tensors by name."""
+
+    def load_state_dict(self, state: Mapping[str, Any], /) -> None:
+        """Takes new values for them all; or raises, and changes nothing."""
 
 
 class _Run(NamedTuple):
@@ -40,20 +43,21 @@ class _Run(NamedTuple):
     values: dict[str, Any]
 
 
-def _encode_path(path: FilePath, channel: Channel) -> bytes:
+def _encode_path(channel: Channel, path: FilePath) -> bytes:
     if not isinstance(channel, Channel):
-        raise DTypeError(f"a channel must follow the path, not a {type(channel).__name__}")
+        raise DTypeError(f"a channel must come first, not a {type(channel).__name__}")
     return encode_path(path, "a checkpoint needs a path")
 
 
 def write_tensors(
-    path: FilePath,
     channel: Channel,
+    path: FilePath,
     tensors: Mapping[str, object],
+    *,
     metadata: Mapping[str, str] | None = None,
 ) -> None:
     """Writes tensors or arrays by name. The file changes once the new one is on the disk."""
-    encoded = _encode_path(path, channel)
+    encoded = _encode_path(channel, path)
     channel._write_tensors(
         encoded,
         tuple(
@@ -67,7 +71,7 @@ def write_tensors(
     )
 
 
-def read_tensors(path: FilePath, channel: Channel) -> tuple[dict[str, Tensor], dict[str, str]]:
+def read_tensors(channel: Channel, path: FilePath) -> tuple[dict[str, Tensor], dict[str, str]]:
     """Puts the tensors of any safetensors file on a channel. Returns them, and its metadata."""
     metadata: dict[str, str] = {}
 
@@ -75,7 +79,7 @@ def read_tensors(path: FilePath, channel: Channel) -> tuple[dict[str, Tensor], d
         metadata.update(pairs)
         return lambda _: True
 
-    encoded = _encode_path(path, channel)
+    encoded = _encode_path(channel, path)
     return channel._read_tensors(encoded, choose), metadata
 
 
@@ -94,12 +98,12 @@ def _plain(value: object) -> object:
     raise TypeError(f"JSON has no {type(value).__name__}")
 
 
-def save(path: FilePath, channel: Channel, /, **entries: object) -> None:
+def save(channel: Channel, path: FilePath, /, **entries: object) -> None:
     """Saves the channel's random state, and each entry under its name.
 
     An entry is a module, an optimiser, a tensor, or a small value that JSON can hold.
     """
-    _encode_path(path, channel)
+    _encode_path(channel, path)
     run = _Run(*channel._get_random(), [], {})
     tensors: dict[str, Tensor] = {}
     for name, entry in entries.items():
@@ -115,7 +119,7 @@ def save(path: FilePath, channel: Channel, /, **entries: object) -> None:
                 run.values[name] = _plain(entry)
             except (TypeError, RecursionError) as error:
                 raise DTypeError(f"{name!r} cannot be saved: {error}") from None
-    write_tensors(path, channel, tensors, {_RUN: json.dumps(run._asdict())})
+    write_tensors(channel, path, tensors, metadata={_RUN: json.dumps(run._asdict())})
 
 
 def _parse_run(file: str, text: str | None) -> _Run:
@@ -150,12 +154,12 @@ def _load_all(file: str, parts: Mapping[str, Stateful], tensors: Mapping[str, Te
         raise
 
 
-def restore(path: FilePath, channel: Channel, /, **parts: Stateful) -> dict[str, Any]:
+def restore(channel: Channel, path: FilePath, /, **parts: Stateful) -> dict[str, Any]:
     """Gives the channel its saved random state, and each module or optimiser that of its name.
 
     Returns the saved values and tensors by name. If it raises, nothing has changed.
     """
-    encoded = _encode_path(path, channel)
+    encoded = _encode_path(channel, path)
     file = os.fsdecode(encoded)
     for name, part in parts.items():
         if not isinstance(part, Stateful):

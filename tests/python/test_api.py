@@ -13,6 +13,7 @@ from types import MappingProxyType
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper
@@ -80,6 +81,33 @@ def test_a_model_describes_itself(pair, identity):
     assert pair.metadata == {"author": "Zoë"}
     assert "'x': float32 [rows,3]" in repr(pair)
     assert identity(np.int8).inputs[0].shape is None
+
+
+def test_a_model_says_what_wrote_it(runtime, pair_bytes):
+    file = onnx.load_from_string(pair_bytes)
+    about = {"producer_name": "a", "producer_version": "b", "domain": "c", "doc_string": "d"}
+    file.MergeFrom(onnx.ModelProto(**about, model_version=7))
+    model = runtime.load(file.SerializeToString())
+    said = model.producer_name, model.producer_version, model.domain, model.description
+    assert (*said, model.graph_name, model.version) == ("a", "b", "c", "d", "test", 7)
+
+
+def test_a_runtime_describes_itself():
+    with sluice.Runtime("8M", threads=1) as runtime:
+        assert repr(runtime) == "<sluice.Runtime memory=8388608 threads=1>"
+        assert runtime.stats().keys() == sluice.Stats.__annotations__.keys()
+    assert repr(runtime) == "<sluice.Runtime, closed>"
+
+
+def test_making_a_model_directly_says_how_to_load_one():
+    with pytest.raises(sluice.ArgumentError, match=r"sluice\.load"):
+        sluice.Model("model.onnx")
+
+
+def test_pickles_name_nothing_private(pair):
+    pickled = pickle.dumps((pair.run({"x": X}), pair.inputs, sluice.Runtime().devices()))
+    assert b"sluice._" not in pickled
+    assert_array_equal(pickle.loads(pickled)[0]["twice"], X + X)
 
 
 def test_outputs_come_in_the_models_order(pair):
@@ -313,10 +341,20 @@ def test_wrong_options_are_value_errors(options):
     assert isinstance(caught.value, sluice.ArgumentError)
 
 
-def test_the_first_device_is_the_cpu_and_an_absent_one_is_refused():
+@pytest.mark.parametrize("option", ["memory", "threads", "device", "spill"])
+@pytest.mark.parametrize("value", [[0] * 9999, "\0" * 9999], ids=["list", "text"])
+def test_a_long_wrong_option_gives_a_short_message(option, value):
+    with pytest.raises(sluice.ArgumentError) as caught:
+        sluice.Runtime(**{option: value})
+    assert len(str(caught.value)) < 150
+
+
+def test_the_first_device_is_the_cpu_and_an_absent_one_is_refused(pair_bytes):
     assert sluice.Runtime(device="cpu").devices()[0].name == "cpu"
     with pytest.raises(sluice.UnsupportedError, match="abacus"):
         sluice.Runtime(device="abacus")
+    with pytest.raises(sluice.Error, match="abacus"):
+        sluice.load(pair_bytes, device="abacus")
 
 
 def test_each_way_that_loading_fails_has_its_class(runtime, onnx_bytes, tmp_path):

@@ -204,7 +204,9 @@ def test_settings_are_read_back_and_obeyed(rt):
     def settings():
         return ch.async_level, ch.swap_enabled, ch.drop_enabled, ch.max_recomputes
 
-    ch = rt.channel(1, swap_enabled=False, drop_enabled=False, max_recomputes=0, max_bytes="1M")
+    ch = rt.channel(
+        async_level=1, swap_enabled=False, drop_enabled=False, max_recomputes=0, max_bytes="1M"
+    )
     assert settings() == (1, False, False, 0)
     y = ch.put(LARGE) * 2
     y.swap_out()
@@ -255,7 +257,7 @@ def test_a_failure_passes_on_and_sync_reports_it_once(ch):
 
 @pytest.mark.parametrize("level", [0, 1])
 def test_at_the_lower_levels_the_call_raises(rt, level):
-    x = rt.channel(level).put(A)
+    x = rt.channel(async_level=level).put(A)
     for call in (lambda: x + x.T, lambda: x @ x, lambda: x[x.channel.put([5])], lambda: x.sum(2)):
         with pytest.raises(sluice.ArgumentError, match="test_channel_api"):
             call()

@@ -51,11 +51,11 @@ def test_a_resumed_run_continues_bit_for_bit(path, make, optimizer):
         with sluice.Runtime(**limits) as runtime, runtime.channel(seed=seed) as ch:
             net, forward = make(ch, path.parent)
             opt = optimizer(net.parameters(), lr=lr)
-            first = checkpoint.restore(path, ch, net=net, opt=opt)["step"] if path.exists() else 0
+            first = checkpoint.restore(ch, path, net=net, opt=opt)["step"] if path.exists() else 0
             losses = []
             for step in range(first, 8):
                 if step == 3:
-                    checkpoint.save(path, ch, net=net, opt=opt, step=step)
+                    checkpoint.save(ch, path, net=net, opt=opt, step=step)
                 loss = nn.cross_entropy(forward(step), np.arange(8) % 4)
                 loss.backward()
                 optim.clip_grad_norm(net.parameters(), 0.1)
@@ -72,8 +72,8 @@ def test_a_resumed_run_continues_bit_for_bit(path, make, optimizer):
 def test_values_and_tensors_come_back(ch, path):
     generator = np.random.default_rng(3).bit_generator.state
     plain = {"step": 7, "best": float("inf"), "note": 'é"\0\ud800', "rng": generator, "path": None}
-    checkpoint.save(path, ch, mean=ch.put([1.5, 2]), seen=(np.int32(1), [0.1]), **plain)
-    restored = checkpoint.restore(path, ch)
+    checkpoint.save(ch, path, mean=ch.put([1.5, 2]), seen=(np.int32(1), [0.1]), **plain)
+    restored = checkpoint.restore(ch, path)
     assert restored.pop("mean").tolist() == [1.5, 2]
     assert restored == plain | {"seen": [1, [0.1]]}
 
@@ -85,7 +85,7 @@ def test_what_would_not_come_back_is_refused(ch, path):
         ({"a.b": 1}, "dot"),
     ]:
         with pytest.raises(sluice.ArgumentError, match=message):
-            checkpoint.save(path, ch, **entries)
+            checkpoint.save(ch, path, **entries)
     for tensors, metadata, message in [
         ({"__metadata__": 1}, {}, "reserved"),
         ({}, {"sluice.format_version": "9"}, "reserved"),
@@ -96,22 +96,22 @@ def test_what_would_not_come_back_is_refused(ch, path):
         ({"a": np.zeros(2, ml_dtypes.int4)}, {}, "int4, which a checkpoint cannot hold"),
     ]:
         with pytest.raises(sluice.Error, match=message):
-            checkpoint.write_tensors(path, ch, tensors, metadata)
+            checkpoint.write_tensors(ch, path, tensors, metadata=metadata)
     assert not os.listdir(path.parent)
 
 
 def test_a_state_that_does_not_fit_changes_nothing(ch, path):
     saved, first, second = nn.Linear(ch, 2, 3), nn.Linear(ch, 2, 3), nn.Linear(ch, 2, 4)
-    checkpoint.save(path, ch, first=saved, second=saved)
+    checkpoint.save(ch, path, first=saved, second=saved)
     nn.Dropout()(saved.weight)
     before, random = values(first.state_dict()), ch._get_random()
     with pytest.raises(sluice.ArgumentError, match=r"does not fit 'second'.*\[3, 2\]"):
-        checkpoint.restore(path, ch, first=first, second=second)
+        checkpoint.restore(ch, path, first=first, second=second)
     with pytest.raises(sluice.ArgumentError, match="no state for 'third'"):
-        checkpoint.restore(path, ch, first=first, third=saved)
+        checkpoint.restore(ch, path, first=first, third=saved)
     assert_equal(values(first.state_dict()), before)
     assert ch._get_random() == random
-    assert checkpoint.restore(path, ch, first=first) == {}
+    assert checkpoint.restore(ch, path, first=first) == {}
     assert_equal(values(first.state_dict()), values(saved.state_dict()))
 
 
@@ -128,7 +128,7 @@ ARRAYS = {
 def test_the_safetensors_package_reads_ours(ch, path):
     x = normal(2, 40, 30, 50)
     views = {"turned": ch.put(x).transpose(2, 0, 1), "reversed": ch.put(x)[::-1, 3:9]}
-    checkpoint.write_tensors(path, ch, ARRAYS | views, {TEXT: TEXT})
+    checkpoint.write_tensors(ch, path, ARRAYS | views, metadata={TEXT: TEXT})
     read = safetensors.numpy.load_file(path)
     expected = ARRAYS | {"turned": x.transpose(2, 0, 1), "reversed": x[::-1, 3:9]}
     assert read.keys() == expected.keys()
@@ -142,13 +142,13 @@ def test_we_read_the_safetensors_packages(ch, path):
     narrow = ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"]
     arrays = ARRAYS | {name: normal(0, 7).astype(getattr(ml_dtypes, name)) for name in narrow}
     safetensors.numpy.save_file(arrays, path, {TEXT: TEXT})
-    tensors, metadata = checkpoint.read_tensors(path, ch)
+    tensors, metadata = checkpoint.read_tensors(ch, path)
     assert metadata == {TEXT: TEXT}
     assert tensors.keys() == arrays.keys()
     for name, array in arrays.items():
         assert_array_equal(tensors[name].numpy(), array, strict=True)
     with pytest.raises(sluice.FormatError, match="holds no run"):
-        checkpoint.restore(path, ch)
+        checkpoint.restore(ch, path)
 
 
 def with_header(header, data=b""):
@@ -164,7 +164,7 @@ def test_any_spelling_of_json_is_read(ch, path):
     extra = {"later": [{"a": [None, True, False, -0.5e-30, 0, "\b\f\r"]}, {}, []]}
     header = {TEXT: extra | entry(dtype="BOOL"), "__metadata__": None}
     path.write_bytes(with_header(json.dumps(header, indent="\t").encode() + b"\r\n", b"\0\7"))
-    tensors, _ = checkpoint.read_tensors(path, ch)
+    tensors, _ = checkpoint.read_tensors(ch, path)
     assert tensors[TEXT].numpy().tobytes() == b"\0\1"
 
 
@@ -217,17 +217,17 @@ def test_a_malformed_file_is_refused_by_its_cause(ch, path):
         with pytest.raises(
             (sluice.FormatError, sluice.UnsupportedError), match=rf"run\.safetensors: .*{message}"
         ):
-            checkpoint.restore(path, ch)
+            checkpoint.restore(ch, path)
 
 
 def test_a_file_cut_anywhere_is_refused_and_changes_nothing(ch, path):
-    checkpoint.save(path, ch, net=nn.Linear(ch, 2, 3), step=1)
+    checkpoint.save(ch, path, net=nn.Linear(ch, 2, 3), step=1)
     net = nn.Linear(ch, 2, 3)
     before = values(net.state_dict())
     for size in reversed(range(path.stat().st_size)):
         os.truncate(path, size)
         with pytest.raises(sluice.FormatError, match="is truncated"):
-            checkpoint.restore(path, ch, net=net)
+            checkpoint.restore(ch, path, net=net)
     assert_equal(values(net.state_dict()), before)
 
 
@@ -237,8 +237,8 @@ def test_tensors_larger_than_the_limit_go_both_ways(path):
         source = ch.put(x[:100])
         dropped = source + 1
         assert dropped.drop()
-        checkpoint.save(path, ch, turned=ch.put(x).T, mask=ch.put(x.repeat(4) > 0), small=dropped)
-        restored = values(checkpoint.restore(path, ch))
+        checkpoint.save(ch, path, turned=ch.put(x).T, mask=ch.put(x.repeat(4) > 0), small=dropped)
+        restored = values(checkpoint.restore(ch, path))
         assert runtime.stats()["memory_peak"] <= 4 << 20
     for name, array in {"turned": x.T, "mask": x.repeat(4) > 0, "small": x[:100] + 1}.items():
         assert_array_equal(restored[name], array)
@@ -249,7 +249,7 @@ LONG_SAVE = """
 import sys, numpy as np, sluice
 ch = sluice.Runtime(threads=1).channel()
 huge = ch.apply("Expand", np.float32(1), [1 << 14, 1 << 14])
-sluice.checkpoint.save(sys.argv[1], ch, x=huge, step=2)
+sluice.checkpoint.save(ch, sys.argv[1], x=huge, step=2)
 """
 
 
@@ -258,7 +258,7 @@ def test_a_kill_during_a_save_leaves_the_previous_checkpoint(ch, path):
         with open(f"/proc/{process.pid}/io") as counters:
             return int(dict(line.split() for line in counters)["wchar:"])
 
-    checkpoint.save(path, ch, x=ch.put([1, 2]), step=1)
+    checkpoint.save(ch, path, x=ch.put([1, 2]), step=1)
     before = path.read_bytes()
     with subprocess.Popen([sys.executable, "-B", "-c", LONG_SAVE, path]) as process:
         while process.poll() is None and written(process) < 1 << 20:
@@ -268,4 +268,4 @@ def test_a_kill_during_a_save_leaves_the_previous_checkpoint(ch, path):
     assert process.returncode == -signal.SIGKILL
     assert path.read_bytes() == before
     assert os.listdir(path.parent) == [path.name]
-    assert checkpoint.restore(path, ch)["step"] == 1
+    assert checkpoint.restore(ch, path)["step"] == 1

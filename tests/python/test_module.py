@@ -20,6 +20,28 @@ def path(tmp_path):
     return tmp_path / "model.onnx"
 
 
+@pytest.mark.parametrize("trainable", [False, True])
+def test_a_loaded_file_is_a_layer_of_another_module(ch, path, trainable):
+    body = ch.load(write(path, *block()), trainable=trainable)
+    net = sluice.nn.Sequential(lambda x: {"x": x}, body, lambda outputs: outputs["y"])
+    net.head = sluice.nn.Linear(ch, 4, 2)
+    assert list(net.parameters()) == ["1.w", "1.scale", "1.bias", "head.weight", "head.bias"]
+    assert set(net.state_dict()) - set(net.parameters()) == {"1.mean", "1.var"}
+    assert net.train() and body.training
+    assert net.eval() and not body.training
+    before = values(net.parameters())
+    net.head(net(normal(0, 8, 6))).sum().backward()
+    sluice.optim.SGD(net.parameters(), lr=0.1).step()
+    moved = [(x.numpy() != before[name]).any() for name, x in net.parameters().items()]
+    assert moved == [trainable] * 3 + [True] * 2
+
+
+def test_a_files_contents_are_refused_in_a_short_message(ch, path):
+    with pytest.raises(sluice.ArgumentError, match="from a path, not bytes") as caught:
+        ch.load(write(path, *block()).read_bytes())
+    assert len(str(caught.value)) < 150
+
+
 @pytest.mark.parametrize("exported_training", [False, True])
 @pytest.mark.parametrize("opset", [6, 7, 9, 11, 12, 14, 17, 22])
 def test_the_mode_is_the_modules_whatever_the_file_says(ch, path, opset, exported_training):

@@ -1,5 +1,7 @@
 """Layers and losses against NumPy, and whole training runs under a limit."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -131,7 +133,9 @@ def test_a_module_finds_nested_tied_and_frozen_tensors_and_loads_all_or_nothing(
     net.blocks = [nn.Linear(ch, 2, 2), {"last": nn.Linear(ch, 2, 2)}]
     net.blocks[1]["last"].weight = net.blocks[0].weight
     net.blocks[0].bias.requires_grad = False
-    assert list(net.parameters()) == ["blocks.0.weight", "blocks.1.last.bias"]
+    net.table = ch.put(normal(2))
+    assert list(net.parameters()) == ["blocks.0.weight", "blocks.0.bias", "blocks.1.last.bias"]
+    assert "table" in net.state_dict()
     before = scramble(net)
     zeros = {name: x * 0 for name, x in before.items()}
     failed = ch.apply("Gather", ch.put(normal(9999)), [0, 9999])
@@ -139,7 +143,18 @@ def test_a_module_finds_nested_tied_and_frozen_tensors_and_loads_all_or_nothing(
         with pytest.raises(sluice.ArgumentError, match=message):
             net.load_state_dict({**zeros, "blocks.1.last.bias": last})
     assert all((x.numpy() == before[name]).all() for name, x in net.state_dict().items())
-    assert len(net.parameters()) == 2
+    assert [x.requires_grad for x in net.parameters().values()] == [True, False, True]
+
+
+def test_a_deep_copy_of_a_module_trains_apart_from_it(ch):
+    net = nn.Linear(ch, 3, 2)
+    net.bias.requires_grad = False
+    twin, before = copy.deepcopy(net), net.weight.numpy()
+    assert [x.requires_grad for x in twin.parameters().values()] == [True, False]
+    twin(ch.put(np.ones((1, 3), np.float32))).sum().backward()
+    sluice.optim.SGD(twin.parameters(), lr=1).step()
+    assert net.weight.grad is None
+    assert (net.weight.numpy() == before).all() and (twin.weight.numpy() == before - 1).all()
 
 
 def test_bad_input_is_named(ch):

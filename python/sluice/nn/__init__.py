@@ -1,5 +1,6 @@
 """Layers and losses for models that are written by hand. Names and defaults are PyTorch's."""
 
+from sluice._module import Module
 from sluice.nn._functions import avg_pool2d, cross_entropy, gelu, max_pool2d, mse_loss, relu
 from sluice.nn._layers import (
     BatchNorm2d,
@@ -9,8 +10,8 @@ from sluice.nn._layers import (
     LayerNorm,
     Linear,
     MultiheadAttention,
+    Sequential,
 )
-from sluice.nn._module import Module, Sequential
 
 __all__ = [
     "BatchNorm2d",

@@ -86,10 +86,12 @@ def mse_loss(
 
 
 def relu(x: Tensor) -> Tensor:
+    """The larger of each element and zero."""
     return issue("Relu", tensor(x))
 
 
 def gelu(x: Tensor) -> Tensor:
+    """The exact form, with the error function."""
     return issue("Gelu", tensor(x))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,10 @@ from sluice._convert import whole_number
 from sluice._errors import ArgumentError, DTypeError
 from sluice._gradients import no_grad
 from sluice._issue import LARGEST, issue
+from sluice._module import Module
 from sluice._state import real_number, update, vector
 from sluice._tensor import Tensor
 from sluice.nn._functions import Pair, pair, tensor
-from sluice.nn._module import Module
 
 
 def _size(value: int, what: str) -> int:
@@ -51,6 +51,9 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 class Linear(Module):
     """x @ weight.T + bias, over the last axis."""
 
+    weight: Tensor
+    bias: Tensor | None
+
     def __init__(
         self, channel: Channel, in_features: int, out_features: int, bias: bool = True
     ) -> None:
@@ -64,6 +67,9 @@ class Linear(Module):
 
 class Conv2d(Module):
     """A convolution of [batch, channels, height, width], padded with zeros."""
+
+    weight: Tensor
+    bias: Tensor | None
 
     def __init__(
         self,
@@ -98,6 +104,11 @@ class Conv2d(Module):
 
 class BatchNorm2d(Module):
     """As in PyTorch, `momentum` is the new batch's weight and the running variance is unbiased."""
+
+    weight: Tensor
+    bias: Tensor
+    running_mean: Tensor
+    running_var: Tensor
 
     def __init__(
         self, channel: Channel, num_features: int, eps: float = 1e-5, momentum: float = 0.1
@@ -144,6 +155,9 @@ class BatchNorm2d(Module):
 class LayerNorm(Module):
     """Normalises over the last axes, which have `normalized_shape`."""
 
+    weight: Tensor
+    bias: Tensor
+
     def __init__(
         self, channel: Channel, normalized_shape: int | Sequence[int], eps: float = 1e-5
     ) -> None:
@@ -165,6 +179,8 @@ class LayerNorm(Module):
 class Embedding(Module):
     """Looks up a row for each integer."""
 
+    weight: Tensor
+
     def __init__(self, channel: Channel, num_embeddings: int, embedding_dim: int) -> None:
         shape = _size(num_embeddings, "num_embeddings"), _size(embedding_dim, "embedding_dim")
         self.weight = _make(channel, "RandomNormal", shape=shape)
@@ -175,6 +191,8 @@ class Embedding(Module):
 
 class Dropout(Module):
     """In training, zeroes each element with probability `p` and scales the rest up."""
+
+    p: float
 
     def __init__(self, p: float = 0.5) -> None:
         self.p = real_number(p, "p", most=1, below=True)
@@ -187,6 +205,11 @@ class Dropout(Module):
 
 class MultiheadAttention(Module):
     """Attention over [batch, tokens, embed_dim]. `dropout` applies to its probabilities."""
+
+    in_proj_weight: Tensor
+    in_proj_bias: Tensor
+    out_proj: Linear
+    dropout: Dropout
 
     def __init__(
         self, channel: Channel, embed_dim: int, num_heads: int, dropout: float = 0.0
@@ -241,3 +264,29 @@ class MultiheadAttention(Module):
         mixed = self.dropout(issue("Softmax", scores, axis=-1)) @ v
         y: Tensor = self.out_proj(mixed.transpose(0, 2, 1, 3).reshape(query.shape))
         return y
+
+
+class Sequential(Module):
+    """Calls layers, or plain functions, one on the result of another."""
+
+    def __init__(self, *layers: Callable[[Any], Any]) -> None:
+        for number, layer in enumerate(layers):
+            if not callable(layer):
+                raise DTypeError(
+                    f"layer {number} is a {type(layer).__name__}, and cannot be called"
+                )
+        self._layers = layers
+
+    def _members(self) -> dict[str, Any]:
+        return {str(i): layer for i, layer in enumerate(self._layers)} | super()._members()
+
+    def __len__(self) -> int:
+        return len(self._layers)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._layers[index]
+
+    def forward(self, x: Any) -> Any:
+        for layer in self._layers:
+            x = layer(x)
+        return x

@@ -49,26 +49,32 @@ __all__ = [
 
 
 def get_available_providers() -> list[str]:
+    """Only the CPU's."""
     return [PROVIDER]
 
 
 def get_all_providers() -> list[str]:
+    """Only the CPU's."""
     return [PROVIDER]
 
 
 def get_device() -> str:
+    """Always "CPU", whatever SLUICE_DEVICE says."""
     return "CPU"
 
 
 def get_version_string() -> str:
+    """The release of onnxruntime whose API this follows."""
     return __version__
 
 
 def get_build_info() -> str:
+    """Names Sluice and its version."""
     return f"Sluice {_native.version()}"
 
 
 def set_seed(seed: int) -> None:
+    """Warns, and has no effect."""
     warn_ignored("set_seed", "give a random operator a seed attribute instead")
 
 

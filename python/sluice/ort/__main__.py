@@ -6,7 +6,7 @@ import sys
 
 from sluice.ort import install
 
-USAGE = """\
+_USAGE = """\
 usage: python -m sluice.ort SCRIPT [ARGUMENT]...
        python -m sluice.ort -m MODULE [ARGUMENT]...
 
@@ -14,16 +14,16 @@ Runs a program, and the Python processes that it starts, with Sluice in place of
 SLUICE_MEMORY, such as 256M, caps all the models in each process together."""
 
 
-def main(arguments: list[str]) -> int:
+def _main(arguments: list[str]) -> int:
     first = arguments[0] if arguments else "-"
     if first in ("-h", "--help"):
-        print(USAGE)
+        print(_USAGE)
     elif first == "-m" and len(arguments) > 1:
         install()
         sys.argv = arguments[1:]
         runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
     elif first.startswith("-"):
-        print(USAGE, file=sys.stderr)
+        print(_USAGE, file=sys.stderr)
         return 2
     elif not os.path.exists(first):
         print(f"sluice.ort: there is no script {first!r}", file=sys.stderr)
@@ -38,4 +38,4 @@ def main(arguments: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(_main(sys.argv[1:]))

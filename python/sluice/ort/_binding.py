@@ -70,50 +70,64 @@ class OrtValue:
         device_id: int = 0,
         vendor_id: int = -1,
     ) -> OrtValue:
+        """Makes a tensor of zeros."""
         return cls.ortvalue_from_numpy(np.zeros(shape, _dtype(element_type)), device_type)
 
     @classmethod
     def from_dlpack(cls, data: Any) -> OrtValue:
+        """Shares the memory of anything that has `__dlpack__`."""
         return cls.ortvalue_from_numpy(np.from_dlpack(data))
 
     def numpy(self) -> Array:
+        """Returns the tensor's own array, with no copy."""
         if not isinstance(self._contents, np.ndarray):
             raise _errors.Fail("this OrtValue is not a tensor")
         return self._contents
 
     def update_inplace(self, data: Array | OrtValue) -> None:
+        """Copies in elements of the same type and number."""
         np.copyto(self.numpy(), np.reshape(unwrap(data), self.shape()), casting="no")
 
     def data_ptr(self) -> int:
+        """The address of the first element."""
         return self.numpy().ctypes.data
 
     def shape(self) -> list[int]:
+        """The tensor's dimensions."""
         return list(self.numpy().shape)
 
     def data_type(self) -> str:
+        """Such as "tensor(float)", or a sequence of those."""
         if isinstance(self._contents, list) and self._contents:
             return f"seq({tensor_type(self._contents[0].dtype)})"
         return tensor_type(self.numpy().dtype)
 
     def element_type(self) -> int:
+        """ONNX's number for the elements' type."""
         return NUMBERS[self.numpy().dtype]
 
     def tensor_size_in_bytes(self) -> int:
+        """The size of its elements together."""
         return self.numpy().nbytes
 
     def device_name(self) -> str:
+        """Always "cpu", the host."""
         return "cpu"
 
     def has_value(self) -> bool:
+        """False for an optional that is absent."""
         return self._contents is not None
 
     def is_tensor(self) -> bool:
+        """Whether it holds one array."""
         return isinstance(self._contents, np.ndarray)
 
     def is_tensor_sequence(self) -> bool:
+        """Whether it holds a list of arrays."""
         return isinstance(self._contents, list)
 
     def is_sparse_tensor(self) -> bool:
+        """Never."""
         return False
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
@@ -141,11 +155,13 @@ class IOBinding:
         self._results: dict[str, Any] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
+        """Binds an array, with no copy."""
         if name not in self._input_names:
             raise RuntimeError(f"no input {name!r}; the model takes {self._input_names}")
         self._inputs[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        """Binds the value's memory."""
         self.bind_cpu_input(name, unwrap(ortvalue))
 
     def bind_input(
@@ -170,6 +186,7 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
+        """Binds the memory at `buffer_ptr`; without one, each run makes a new array."""
         _require_cpu(device_type)
         if buffer_ptr is None:
             self._bind_target(name, None)
@@ -179,6 +196,7 @@ class IOBinding:
             self._bind_target(name, _array_at(buffer_ptr, element_type, shape))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        """Has runs write into the value's memory."""
         self._bind_target(name, ortvalue.numpy())
 
     def get_outputs(self) -> list[OrtValue]:
@@ -186,13 +204,16 @@ class IOBinding:
         return [OrtValue(self._results[name]) for name in self._targets]
 
     def copy_outputs_to_cpu(self) -> list[Any]:
+        """Returns copies, in the order in which they were bound."""
         results = (self._results[name] for name in self._targets)
         return [None if result is None else result.copy() for result in results]
 
     def clear_binding_inputs(self) -> None:
+        """Unbinds every input."""
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
+        """Unbinds every output."""
         self._targets.clear()
         self._results.clear()
 

@@ -34,6 +34,8 @@ def describe_port(port: sluice.Port, lengths: Mapping[str, int]) -> NodeArg:
 
 @dataclass
 class ModelMetadata:
+    """What a model's file says of itself."""
+
     producer_name: str
     graph_name: str
     domain: str

@@ -8,6 +8,8 @@ from sluice.ort import _errors
 
 
 class GraphOptimizationLevel(enum.IntEnum):
+    """Has no effect: Sluice always optimises."""
+
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
     ORT_ENABLE_EXTENDED = 2
@@ -16,11 +18,15 @@ class GraphOptimizationLevel(enum.IntEnum):
 
 
 class ExecutionMode(enum.IntEnum):
+    """Has no effect: branches overlap where they can."""
+
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
 
 class ExecutionOrder(enum.IntEnum):
+    """Has no effect: Sluice chooses the order."""
+
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
@@ -85,9 +91,11 @@ class SessionOptions(_Options):
         self.use_per_session_threads = True
 
     def add_session_config_entry(self, key: str, value: str) -> None:
+        """Keeps it, with no effect."""
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
+        """Returns an entry that was added."""
         return self._entry(key)
 
     def add_free_dimension_override_by_name(self, name: str, length: int) -> None:
@@ -95,21 +103,27 @@ class SessionOptions(_Options):
         self._dimensions[name] = length
 
     def add_free_dimension_override_by_denotation(self, denotation: str, length: int) -> None:
+        """Warns, and has no effect."""
         _errors.warn_ignored("dimensions' denotations", "override the dimension by its name")
 
     def has_providers(self) -> bool:
+        """Never: providers are given to the session."""
         return False
 
     def add_initializer(self, name: str, value: object) -> None:
+        """Raises NotImplemented."""
         _refuse("replacing a model's weights through SessionOptions")
 
     def add_external_initializers(self, names: object, values: object) -> None:
+        """Raises NotImplemented."""
         _refuse("replacing a model's weights through SessionOptions")
 
     def add_external_initializers_from_files_in_memory(self, *files: object) -> None:
+        """Raises NotImplemented."""
         _refuse("external data in memory; load the model from its path")
 
     def register_custom_ops_library(self, path: str) -> None:
+        """Raises NotImplemented."""
         _refuse("onnxruntime's libraries of custom operators")
 
 
@@ -137,12 +151,15 @@ class RunOptions(_Options):
                 run.cancel()
 
     def add_run_config_entry(self, key: str, value: str) -> None:
+        """Keeps it, with no effect."""
         self._entries[key] = value
 
     def get_run_config_entry(self, key: str) -> str:
+        """Returns an entry that was added."""
         return self._entry(key)
 
     def add_active_adapter(self, adapter: object) -> None:
+        """Raises NotImplemented."""
         _refuse("LoRA adapters")
 
     def _watch(self, run: sluice.Future) -> None:

@@ -93,29 +93,37 @@ class InferenceSession:
         self.__output_names = dict.fromkeys(port.name for port in model.outputs)
 
     def get_inputs(self) -> list[NodeArg]:
+        """Describes the inputs, without initializers."""
         return list(self._inputs_meta)
 
     def get_outputs(self) -> list[NodeArg]:
+        """Describes the outputs as the file declares them."""
         return list(self._outputs_meta)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
+        """Describes the initializers that a run may be given."""
         return list(self._overridable_initializers)
 
     def get_modelmeta(self) -> ModelMetadata:
+        """Returns what the file says of itself."""
         return self._model_meta
 
     def get_session_options(self) -> SessionOptions:
+        """Returns the options that it was made with."""
         return self._sess_options
 
     def get_providers(self) -> list[str]:
+        """Only the CPU's."""
         return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """The CPU's provider has none."""
         return self._provider_options
 
     def set_providers(
         self, providers: _Providers = None, provider_options: _ProviderOptions = None
     ) -> None:
+        """Warns of any but the CPU's, and changes nothing."""
         _check_providers(providers, provider_options)
 
     def enable_fallback(self) -> None:
@@ -129,6 +137,7 @@ class InferenceSession:
         return ""
 
     def io_binding(self) -> IOBinding:
+        """Returns a new binding, with nothing bound."""
         return IOBinding(self)
 
     def run(
@@ -146,12 +155,14 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
+        """As `run`, with OrtValues both ways."""
         outputs = self.__run(output_names, input_dict_ort_values, None, run_options)
         return [OrtValue(output) for output in outputs]
 
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
+        """Runs on the bound inputs, into the bound outputs."""
         iobinding._run(lambda names, feed, out: self.__run(names, feed, out, run_options))
 
     def run_async(

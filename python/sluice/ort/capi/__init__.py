@@ -4,5 +4,6 @@ They define nothing themselves, since each is loaded again under its `onnxruntim
 """
 
 from sluice.ort.capi import _pybind_state as _pybind_state
-from sluice.ort.capi import onnxruntime_inference_collection as onnxruntime_inference_collection
-from sluice.ort.capi import onnxruntime_pybind11_state as onnxruntime_pybind11_state
+from sluice.ort.capi import onnxruntime_inference_collection, onnxruntime_pybind11_state
+
+__all__ = ["onnxruntime_inference_collection", "onnxruntime_pybind11_state"]

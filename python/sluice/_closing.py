@@ -1,0 +1,23 @@
+"""What a Runtime and a Model share: closing, and the `with` block."""
+
+from typing import Self
+
+from sluice._native import Model, Runtime
+
+
+class Closing:
+    _native: Runtime | Model
+
+    def close(self) -> None:
+        self._native.close()
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close` has been called."""
+        return self._native.is_closed()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
