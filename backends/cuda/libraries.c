@@ -89,10 +89,19 @@ sl_status libraries_multiply(const accelerator *device, lane *owner, const produ
     return SL_OK;
 }
 
+/* cuDNN's manual asks that a process's first handle be made before any other is begun. */
+static cudnnStatus_t create_dnn_in_turn(cudnnHandle_t *handle) {
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&turn);
+    cudnnStatus_t result = cudnnCreate(handle);
+    pthread_mutex_unlock(&turn);
+    return result;
+}
+
 static sl_status start_dnn(const accelerator *device, libraries *self, CUstream stream) {
     if (!self->dnn) {
         cudnnHandle_t handle = NULL;
-        DNN(cudnnCreate, &handle);
+        TRY(check_dnn(device, create_dnn_in_turn(&handle), "cudnnCreate"));
         self->dnn = handle;
     }
     DNN(cudnnSetStream, self->dnn, stream);
@@ -141,15 +150,23 @@ static cudnnConvolutionFwdAlgo_t rank_algorithms(libraries *self, size_t workspa
     return CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM;
 }
 
-static cudnnConvolutionFwdAlgo_t choose(libraries *self, const convolution *shape) {
+static choice *choose(libraries *self, const convolution *shape) {
     for (size_t i = 0; i < self->choice_count && i < REMEMBERED_CHOICES; i++) {
         if (memcmp(&self->choices[i].shape, shape, sizeof *shape) == 0) {
-            return self->choices[i].algorithm;
+            return &self->choices[i];
         }
     }
-    choice made = {*shape, rank_algorithms(self, (size_t)shape->workspace_bytes)};
-    self->choices[self->choice_count++ % REMEMBERED_CHOICES] = made;
-    return made.algorithm;
+    choice *made = &self->choices[self->choice_count++ % REMEMBERED_CHOICES];
+    *made = (choice){*shape, rank_algorithms(self, (size_t)shape->workspace_bytes)};
+    return made;
+}
+
+static cudnnStatus_t forward(libraries *self, const choice *how, void *const *tensors) {
+    const float alpha = 1;
+    const float beta = how->shape.accumulates ? 1 : 0;
+    return cudnnConvolutionForward(self->dnn, &alpha, self->x, tensors[1], self->w, tensors[2],
+                                   self->windows, how->algorithm, tensors[3],
+                                   (size_t)how->shape.workspace_bytes, &beta, self->y, tensors[0]);
 }
 
 sl_status libraries_convolve(const accelerator *device, lane *owner, const convolution *shape,
@@ -161,13 +178,16 @@ sl_status libraries_convolve(const accelerator *device, lane *owner, const convo
     TRY(self->dnn_is_ready ? SL_OK : start_dnn(device, self, owner->stream));
     TRY(describe(device, self, shape));
     /* A view may start at any element, and the faster algorithms load 16 bytes at a time. */
-    bool is_aligned = (on_device(tensors[1]) | on_device(tensors[2])) % 16 == 0;
-    cudnnConvolutionFwdAlgo_t algorithm =
-        is_aligned ? choose(self, shape) : CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM;
-    const float alpha = 1;
-    const float beta = shape->accumulates ? 1 : 0;
-    DNN(cudnnConvolutionForward, self->dnn, &alpha, self->x, tensors[1], self->w, tensors[2],
-        self->windows, algorithm, tensors[3], (size_t)shape->workspace_bytes, &beta, self->y,
-        tensors[0]);
-    return SL_OK;
+    bool is_aligned =
+        (on_device(tensors[0]) | on_device(tensors[1]) | on_device(tensors[2])) % 16 == 0;
+    choice plain = {*shape, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM};
+    choice *how = is_aligned ? choose(self, shape) : &plain;
+    cudnnStatus_t result = forward(self, how, tensors);
+    /* The ranking is a guess: only this call says whether an algorithm takes the shape. */
+    if (CUDNN_STATUS_CATEGORY(result) == CUDNN_STATUS_NOT_SUPPORTED &&
+        how->algorithm != plain.algorithm) {
+        *how = plain;
+        result = forward(self, how, tensors);
+    }
+    return check_dnn(device, result, "cudnnConvolutionForward");
 }

@@ -139,7 +139,7 @@ static void convolve_by_products(author *self, layer *job) {
 static bool is_padded_evenly(slide axis) {
     int64_t spare =
         axis.input + 2 * (int64_t)axis.before - (axis.taps - 1) * (int64_t)axis.dilation - 1;
-    return spare >= 0 && spare / axis.stride + 1 == axis.output;
+    return axis.input > 0 && spare >= 0 && spare / axis.stride + 1 == axis.output;
 }
 
 static bool suits_library(const author *self, const layer *job) {

@@ -235,6 +235,12 @@ cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void *alpha,
                                       size_t bytes, const void *beta, cudnnTensorDescriptor_t y,
                                       void *outputs) {
     ENTER();
+    if (algorithm != CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM) {
+        int refusal = mock_enter("ranked algorithm", true);
+        if (refusal) {
+            return refusal;
+        }
+    }
     const tensor *w = (const tensor *)filter;
     REQUIRE(mock_memory(workspace) && bytes >= workspace_of(algorithm));
     REQUIRE(x->n == y->n && x->c == w->c * how->groups && y->c == w->n);

@@ -76,6 +76,15 @@ def test_products_and_convolutions_are_asked_for_rightly_and_without_tf32(on_moc
     """) == ["7", "2", "0"]
 
 
+def test_an_algorithm_that_cudnn_ranks_and_then_refuses_is_given_up(on_mock):
+    assert on_mock("""
+        fail("ranked algorithm", 3002)  # a kind of CUDNN_STATUS_NOT_SUPPORTED
+        for _ in range(2):
+            check_case(conv((1, 16, 900), (32, 16, 5), pads=[2, 2], bias=False))
+        print(count("ranked algorithm"))
+    """) == ["1"]
+
+
 def test_tf32_when_asked_and_ptx_for_a_gpu_newer_than_the_toolkit(on_mock, monkeypatch):
     monkeypatch.setenv("SLUICE_TF32", "1")
     monkeypatch.setenv("MOCK_CUDA_MAJOR", "99")
