@@ -35,7 +35,7 @@ typedef struct sl_host_calls {
     sl_status (*begin_work)(sl_runtime *runtime);
     void (*end_work)(sl_runtime *runtime);
 
-    /* Takes turns with runs and other channels: see sl_budget_attempt. */
+    /* Takes turns with runs and other channels: see sl_turn_take. */
     sl_status (*attempt)(sl_runtime *runtime, sl_tenancy *tenancy, sl_attempt *attempt,
                          void *context);
 

@@ -5,6 +5,12 @@
 
 #include "device/device.h"
 #include "graph/graph.h"
+#include "ops/user.h"
+
+/* A node as users' operators and devices see it: without its shapes, and with a call's. */
+sl_description sl_node_describe(const sl_node *node);
+sl_status sl_operation_create(const sl_node *node, const sl_call *call, sl_arena *arena,
+                              sl_operation **operation);
 
 typedef struct sl_launch {
     const sl_operation *operation; /* NULL if the device does not take the call */

@@ -84,38 +84,6 @@ void sl_plan_release(sl_plan *plan) {
     }
 }
 
-sl_description sl_node_describe(const sl_node *node) {
-    return (sl_description){.operation = {.input_count = node->input_count,
-                                          .output_count = node->output_count,
-                                          .name = node->type,
-                                          .domain = node->domain,
-                                          .node = node->name,
-                                          .opset = node->opset},
-                            .attributes = node->attributes,
-                            .attribute_count = node->attribute_count};
-}
-
-sl_status sl_operation_create(const sl_node *node, const sl_call *call, sl_arena *arena,
-                              sl_operation **operation) {
-    sl_description *description = NULL;
-    sl_shape *shapes = NULL;
-    SL_TRY(SL_NEW(arena, description, 1));
-    SL_TRY(SL_NEW(arena, shapes, call->input_count + call->output_count));
-    for (size_t i = 0; i < call->input_count; i++) {
-        shapes[i] = sl_shape_of(call->inputs[i]);
-    }
-    for (size_t i = 0; i < call->output_count; i++) {
-        shapes[call->input_count + i] = sl_shape_of(call->outputs[i]);
-    }
-    *description = sl_node_describe(node);
-    description->operation.input_count = call->input_count;
-    description->operation.output_count = call->output_count;
-    description->operation.inputs = shapes;
-    description->operation.outputs = shapes + call->input_count;
-    *operation = &description->operation;
-    return SL_OK;
-}
-
 bool sl_plan_matches(const sl_plan *plan, size_t first_node, sl_live *const *live) {
     bool matches = plan->first_node == first_node;
     for (size_t i = 0; matches && i < plan->import_count; i++) {

@@ -172,11 +172,6 @@ static inline size_t sl_plan_device_bytes(const sl_plan *plan, uint32_t device) 
     return plan->arena_bytes[device] + plan->weights_on[device].resident;
 }
 
-/* A node as users' operators and devices see it: without its shapes, and with a call's. */
-sl_description sl_node_describe(const sl_node *node);
-sl_status sl_operation_create(const sl_node *node, const sl_call *call, sl_arena *arena,
-                              sl_operation **operation);
-
 /* Whether a plan holds for these values. */
 bool sl_plan_matches(const sl_plan *plan, size_t first_node, sl_live *const *live);
 

@@ -5,6 +5,7 @@
 #include "base/size.h"
 #include "runtime/channels.h"
 #include "runtime/model/compiled.h"
+#include "runtime/queue/turn.h"
 
 /* The CPU's work thread, the callback thread and the releaser's. */
 enum {
@@ -144,78 +145,6 @@ void sl_budget_overdraft(sl_runtime *runtime, sl_heap *heap) {
     sl_heap_init(heap, OVERDRAFT_CEILING - sl_size_min(limit, OVERDRAFT_CEILING));
 }
 
-bool sl_budget_attempt_once(sl_runtime *runtime, sl_ticket *ticket, sl_attempt *attempt,
-                            void *context, sl_status *status) {
-    *status = attempt(context, false);
-    bool refused = sl_status_code(*status) == SL_CODE_BUDGET;
-    sl_lock(&runtime->lock);
-    bool waits = refused && ticket->wake && !sl_gate_has_been_alone(&runtime->gate, ticket);
-    if (waits) {
-        sl_status_release(*status);
-        sl_gate_step_back(&runtime->gate, ticket);
-    } else if (refused) {
-        if (ticket->wake) { /* it is alone, and stays so for its last try */
-            sl_gate_keep(&runtime->gate, ticket);
-        }
-        sl_unlock(&runtime->lock);
-        sl_status_release(*status);
-        *status = attempt(context, true);
-        sl_lock(&runtime->lock);
-    }
-    if (!waits) {
-        sl_gate_leave(&runtime->gate, ticket);
-    }
-    sl_unlock(&runtime->lock);
-    return !waits;
-}
-
-/* A ticket whose thread sleeps while it is in line. */
-typedef struct sleeper {
-    sl_ticket ticket;
-    sl_runtime *runtime;
-} sleeper;
-
-static void wake_sleeper(sl_ticket *ticket) {
-    sl_wake_all(&SL_CONTAINER_OF(ticket, sleeper, ticket)->runtime->changed);
-}
-
-static void await_entry(sl_runtime *runtime, sl_ticket *ticket) {
-    sl_lock(&runtime->lock);
-    while (ticket->wake && !sl_gate_may_enter(&runtime->gate, ticket)) {
-        sl_gate_join_line(&runtime->gate, ticket);
-        sl_wait(&runtime->changed, &runtime->lock, SL_NEVER);
-    }
-    sl_gate_enter(&runtime->gate, ticket);
-    sl_unlock(&runtime->lock);
-}
-
-sl_status sl_budget_attempt(sl_runtime *runtime, sl_attempt *attempt, void *context) {
-    sleeper self = {.runtime = runtime};
-    sl_ticket_init(&self.ticket, sl_runtime_needs_this_thread(runtime) ? NULL : wake_sleeper);
-    sl_status status = SL_OK;
-    do {
-        await_entry(runtime, &self.ticket);
-    } while (!sl_budget_attempt_once(runtime, &self.ticket, attempt, context, &status));
-    return status;
-}
-
-typedef struct allocation {
-    sl_heap *heap;
-    size_t bytes;
-    void *pointer;
-} allocation;
-
-static sl_status attempt_allocation(void *context, bool last) {
-    (void)last;
-    allocation *self = context;
-    return sl_allocate(&self->heap->lasting, self->bytes, self->pointer);
-}
-
-sl_status sl_budget_allocate(sl_runtime *runtime, size_t bytes, void *pointer) {
-    allocation wanted = {&runtime->heap, bytes, pointer};
-    return sl_budget_attempt(runtime, attempt_allocation, &wanted);
-}
-
 static sl_status change_limit(sl_runtime *runtime, size_t limit) {
     size_t before = sl_ledger_balance(&runtime->heap.ledger).limit;
     size_t started = sl_pool_worker_count(&runtime->pool) * SL_STACK_CHARGE;
@@ -239,8 +168,8 @@ static sl_status change_limit(sl_runtime *runtime, size_t limit) {
 sl_status sl_runtime_set_memory(sl_runtime *runtime, size_t memory) {
     SL_TRY(sl_runtime_check_may_block(runtime));
     size_t limit = memory ? memory : SIZE_MAX;
-    sleeper self = {.runtime = runtime};
-    sl_ticket_init(&self.ticket, wake_sleeper);
+    sl_sleeper self;
+    sl_sleeper_init(&self, runtime);
     sl_lock(&runtime->lock);
     while (runtime->changing_limit) {
         sl_wait(&runtime->changed, &runtime->lock, SL_NEVER);
@@ -252,7 +181,7 @@ sl_status sl_runtime_set_memory(sl_runtime *runtime, size_t memory) {
     self.ticket.wants_all =
         !runtime->heap.limited || limit == SIZE_MAX || limit < runtime->heap.aim;
     if (self.ticket.wants_all) {
-        await_entry(runtime, &self.ticket);
+        sl_sleeper_enter(&self);
     }
     sl_status status = change_limit(runtime, limit);
 

@@ -1,7 +1,7 @@
 /* Buffers on devices and on the host, copies between them, and what each device's ledger says. */
 #include "sluice/buffer.h"
 
-#include "runtime/budget.h"
+#include "runtime/queue/turn.h"
 
 struct sl_buffer {
     sl_held held;
@@ -66,9 +66,8 @@ static sl_status obtain(sl_buffer *buffer, sl_place *place) {
     if (buffer->wrapped) {
         return sl_device_check(&place->device);
     }
-    return buffer->device == 0
-               ? sl_budget_allocate(buffer->runtime, buffer->bytes, &buffer->address)
-               : sl_place_allocate(place, buffer->bytes, &buffer->address);
+    return buffer->device == 0 ? sl_turn_allocate(buffer->runtime, buffer->bytes, &buffer->address)
+                               : sl_place_allocate(place, buffer->bytes, &buffer->address);
 }
 
 static sl_status create(sl_buffer wanted, sl_buffer **buffer) {

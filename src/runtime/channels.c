@@ -6,6 +6,7 @@
 #include "base/options.h"
 #include "runtime/budget.h"
 #include "runtime/queue/request.h"
+#include "runtime/queue/turn.h"
 
 static sl_tenancy *tenancy_of(sl_link *link) {
     return SL_CONTAINER_OF(link, sl_tenancy, link);
@@ -72,12 +73,6 @@ static sl_status begin_work(sl_runtime *runtime) {
     return status;
 }
 
-static void end_work(sl_runtime *runtime) {
-    sl_lock(&runtime->lock);
-    sl_requests_retire(runtime);
-    sl_unlock(&runtime->lock);
-}
-
 /* It counts as a request, even after a stop: tensors can be read until the threads end. */
 static sl_status attempt(sl_runtime *runtime, sl_tenancy *tenancy, sl_attempt *function,
                          void *context) {
@@ -92,8 +87,8 @@ static sl_status attempt(sl_runtime *runtime, sl_tenancy *tenancy, sl_attempt *f
     if (has_ended) {
         return sl_fail(SL_CODE_STATE, "the Runtime has shut down");
     }
-    sl_status status = sl_budget_attempt(runtime, function, context);
-    end_work(runtime);
+    sl_status status = sl_turn_take(runtime, function, context);
+    sl_requests_retire(runtime);
     return status;
 }
 
@@ -116,7 +111,7 @@ static sl_host host_of(sl_runtime *runtime) {
                                         .find_operator = sl_runtime_find_operator,
                                         .limit_for = sl_budget_limit_for,
                                         .begin_work = begin_work,
-                                        .end_work = end_work,
+                                        .end_work = sl_requests_retire,
                                         .attempt = attempt,
                                         .make_room = sl_channels_make_room,
                                         .withdraw = withdraw};
@@ -149,14 +144,14 @@ sl_status sl_channel_create(sl_runtime *runtime, const sl_channel_options *optio
                    atomic_fetch_add(&runtime->channels_made, 1));
     self.options.name = self.options.name && self.options.name[0] ? self.options.name : name;
     SL_TRY(begin_work(runtime));
-    sl_status status = sl_budget_attempt(runtime, open_channel, &self);
+    sl_status status = sl_turn_take(runtime, open_channel, &self);
     sl_lock(&runtime->lock);
     if (!status) {
         sl_runtime_hold(runtime);
         sl_link_insert_before(&runtime->channels, &self.tenancy->link);
         *channel = self.tenancy->channel;
     }
-    sl_requests_retire(runtime);
     sl_unlock(&runtime->lock);
+    sl_requests_retire(runtime);
     return sl_status_within(status, "the channel");
 }

@@ -74,7 +74,7 @@ struct sl_runtime {
     sl_tasks when_idle; /* stop requests: posted to `callbacks` once there are no others */
     uint64_t last_run_id, runs_ended;
     uint64_t weight_evictions;
-    atomic_bool stopped, cancelling; /* channels read these without the lock */
+    atomic_bool stopped, cancelling; /* these two are also read without it */
     bool closing, closed;            /* its threads are ending; have ended */
     sl_task last_task; /* frees it, if the last handle goes on one of its own threads */
 };
@@ -89,6 +89,7 @@ void sl_runtime_drop(sl_runtime *runtime);
 
 /* Makes a new Runtime known to the lifetime registry: for teardown, and for fork. */
 sl_status sl_runtime_register(sl_runtime *runtime);
+extern const sl_fork_handlers sl_runtime_fork_handlers;
 
 /* Frees a Runtime whose threads have ended, or never started. */
 void sl_runtime_free(sl_runtime *runtime);

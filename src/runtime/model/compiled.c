@@ -5,6 +5,7 @@
 
 #include "base/size.h"
 #include "ops/control.h"
+#include "plan/launch.h"
 #include "runtime/budget.h"
 #include "runtime/model/lineup.h"
 

@@ -6,8 +6,8 @@
 #include "base/options.h"
 #include "base/os/machine.h"
 #include "formats/onnx/onnx.h"
-#include "runtime/budget.h"
 #include "runtime/model/lineup.h"
+#include "runtime/queue/turn.h"
 
 sl_status sl_model_allocate(sl_runtime *runtime, const char *name, uint32_t device,
                             sl_model **model) {
@@ -77,7 +77,7 @@ sl_status sl_model_create(sl_runtime *runtime, const sl_origin *origin,
     SL_TRY(sl_lineup_open(runtime, lineup, &device));
     SL_TRY(sl_model_allocate(runtime, options.name, device, &made));
     loading job = {made, {origin, lineup, options.allow_unsupported}};
-    sl_status status = sl_budget_attempt(runtime, attempt_load, &job);
+    sl_status status = sl_turn_take(runtime, attempt_load, &job);
     if (!status) {
         made->state = SL_MODEL_READY;
         sl_lock(&runtime->lock);

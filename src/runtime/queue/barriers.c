@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "base/options.h"
-#include "runtime/budget.h"
 #include "runtime/model/lineup.h"
 #include "runtime/model/model.h"
 #include "runtime/queue/request.h"
+#include "runtime/queue/turn.h"
 
 typedef struct load_entry {
     sl_model *model;
@@ -28,10 +28,7 @@ typedef struct load_request {
 static sl_status load_each(load_request *load, bool last) {
     sl_runtime *runtime = load->request.runtime;
     for (load_entry *entry = load->entries; entry < load->entries + load->count; entry++) {
-        sl_lock(&runtime->lock);
-        bool cancelled = runtime->cancelling;
-        sl_unlock(&runtime->lock);
-        if (cancelled) {
+        if (atomic_load(&runtime->cancelling)) {
             return sl_fail(SL_CODE_CANCELLED, "the Runtime was stopped");
         }
         sl_origin origin = sl_origin_of_file(entry->path);
@@ -81,7 +78,7 @@ static void do_load(sl_task *task, unsigned seat) {
     load_entry *end = load->entries + load->count;
     sl_status status = SL_OK;
     if (!enter_or_join_line(load) ||
-        !sl_budget_attempt_once(runtime, &load->ticket, load_all, load, &status)) {
+        !sl_turn_take_once(runtime, &load->ticket, load_all, load, &status)) {
         return;
     }
     sl_lock(&runtime->lock);

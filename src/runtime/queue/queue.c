@@ -9,6 +9,14 @@ static sl_run *run_of(sl_link *link) {
     return SL_CONTAINER_OF(link, sl_run, link);
 }
 
+/* Steps through the waiting runs and then the active ones, from NULL to NULL. */
+static sl_run *run_after(sl_queue *queue, const sl_run *run) {
+    SL_ASSERT_HELD(&queue->runtime->lock);
+    sl_link *link = run ? run->link.next : queue->waiting.next;
+    link = link == &queue->waiting ? queue->active.next : link;
+    return link == &queue->active ? NULL : run_of(link);
+}
+
 static void make_active(sl_queue *queue, sl_run *run) {
     SL_ASSERT_HELD(&queue->runtime->lock);
     queue->waiting_count -= run->phase == SL_RUN_WAITING;
@@ -40,12 +48,9 @@ static void end_unstarted_and_unlock(sl_queue *queue, sl_run *run) {
 }
 
 static sl_run *hold_back_one_that_has_stopped(sl_queue *queue) {
-    sl_link *lists[] = {&queue->waiting, &queue->active};
-    for (size_t i = 0; i < SL_COUNT_OF(lists); i++) {
-        SL_EACH_LINK(link, lists[i]) {
-            if (atomic_load(&run_of(link)->outcome.stopped) && hold_back(queue, run_of(link))) {
-                return run_of(link);
-            }
+    for (sl_run *run = NULL; (run = run_after(queue, run));) {
+        if (atomic_load(&run->outcome.stopped) && hold_back(queue, run)) {
+            return run;
         }
     }
     return NULL;
@@ -80,16 +85,12 @@ static void start_those_whose_turn_it_is(sl_queue *queue) {
 
 /* Fails the runs whose deadline has passed, and sets the alarm for the next. */
 static void expire(sl_queue *queue, int64_t now) {
-    sl_link *lists[] = {&queue->waiting, &queue->active};
     queue->next_deadline = SL_NEVER;
-    for (size_t i = 0; i < SL_COUNT_OF(lists); i++) {
-        SL_EACH_LINK(link, lists[i]) {
-            sl_outcome *outcome = &run_of(link)->outcome;
-            if (outcome->deadline <= now) {
-                sl_outcome_expire(outcome);
-            } else {
-                queue->next_deadline = sl_min(queue->next_deadline, outcome->deadline);
-            }
+    for (sl_run *run = NULL; (run = run_after(queue, run));) {
+        if (run->outcome.deadline <= now) {
+            sl_outcome_expire(&run->outcome);
+        } else {
+            queue->next_deadline = sl_min(queue->next_deadline, run->outcome.deadline);
         }
     }
     sl_worker_set_alarm(queue->worker, &queue->alarm, queue->next_deadline);
@@ -194,8 +195,7 @@ static sl_status check_acceptable(sl_queue *queue, const sl_run *run, bool goes_
 }
 
 static void wake_for_memory(sl_ticket *ticket) {
-    sl_run *run = SL_CONTAINER_OF(ticket, sl_run, ticket);
-    sl_queue_review(&sl_station_at(run->runtime, run->device)->queue);
+    sl_queue_review(SL_CONTAINER_OF(ticket, sl_run, ticket)->queue);
 }
 
 sl_status sl_queue_accept(sl_queue *queue, sl_run *run, bool *admitted) {
@@ -267,12 +267,10 @@ bool sl_queue_cancel(sl_queue *queue, sl_run *run, const char *reason) {
 
 void sl_queue_cancel_all(sl_queue *queue) {
     sl_mutex *lock = &queue->runtime->lock;
-    sl_link *lists[] = {&queue->waiting, &queue->active};
     sl_lock(lock);
-    for (size_t i = 0; i < SL_COUNT_OF(lists); i++) { /* all at once, so that none gets to start */
-        SL_EACH_LINK(link, lists[i]) {
-            sl_outcome_cancel(&run_of(link)->outcome, "the Runtime was stopped");
-        }
+    /* All at once, so that none gets to start. */
+    for (sl_run *run = NULL; (run = run_after(queue, run));) {
+        sl_outcome_cancel(&run->outcome, "the Runtime was stopped");
     }
     end_those_stopped_before_starting(queue);
     sl_unlock(lock);

@@ -15,6 +15,24 @@ void sl_request_destroy(sl_request *request) {
     sl_release(sl_system_allocator(), request, request->bytes);
 }
 
+static void retire(sl_runtime *runtime) {
+    SL_ASSERT_HELD(&runtime->lock);
+    if (--runtime->requests > 0) {
+        return;
+    }
+    /* Only a Runtime's own last task can be refused, for want of a thread; it is then leaked. */
+    for (sl_task *task; (task = sl_tasks_take(&runtime->when_idle, NULL));) {
+        sl_worker_start_and_post(&runtime->callbacks, task);
+    }
+    sl_wake_all(&runtime->changed);
+}
+
+void sl_requests_retire(sl_runtime *runtime) {
+    sl_lock(&runtime->lock);
+    retire(runtime);
+    sl_unlock(&runtime->lock);
+}
+
 static void call_back(sl_task *task, unsigned seat) {
     (void)seat;
     sl_request *request = SL_CONTAINER_OF(task, sl_request, task);
@@ -27,9 +45,7 @@ static void call_back(sl_task *task, unsigned seat) {
 static void call_back_and_retire(sl_task *task, unsigned seat) {
     sl_runtime *runtime = SL_CONTAINER_OF(task, sl_request, task)->runtime;
     call_back(task, seat);
-    sl_lock(&runtime->lock);
     sl_requests_retire(runtime);
-    sl_unlock(&runtime->lock);
 }
 
 void sl_request_answer(sl_request *request, sl_status status) {
@@ -42,7 +58,7 @@ void sl_request_answer(sl_request *request, sl_status status) {
 static void run_last(sl_runtime *runtime, sl_task *task) {
     runtime->requests++;
     sl_tasks_push(&runtime->when_idle, task);
-    sl_requests_retire(runtime);
+    retire(runtime);
 }
 
 static void drain_and_call_back(sl_task *task, unsigned seat) {
@@ -79,18 +95,6 @@ sl_status sl_requests_accept(sl_runtime *runtime) {
     }
     runtime->requests++;
     return SL_OK;
-}
-
-void sl_requests_retire(sl_runtime *runtime) {
-    SL_ASSERT_HELD(&runtime->lock);
-    if (--runtime->requests > 0) {
-        return;
-    }
-    /* Only a Runtime's own last task can be refused, for want of a thread; it is then leaked. */
-    for (sl_task *task; (task = sl_tasks_take(&runtime->when_idle, NULL));) {
-        sl_worker_start_and_post(&runtime->callbacks, task);
-    }
-    sl_wake_all(&runtime->changed);
 }
 
 void sl_requests_run_last(sl_runtime *runtime, sl_task *task) {

@@ -30,8 +30,8 @@ sl_status sl_request_answer_last(sl_request *request);
 /* With the Runtime's lock held: counts one more request, unless the Runtime has been stopped. */
 sl_status sl_requests_accept(sl_runtime *runtime);
 
-/* With the lock held: one has been answered. Once it is released, the Runtime may be freed by a
- * thread that first joins the Runtime's own. */
+/* Without the lock: one has been answered. From then on the Runtime may be freed, by a thread that
+ * first joins the Runtime's own. */
 void sl_requests_retire(sl_runtime *runtime);
 
 /* Posts `task` to the callback thread once there are no requests. */

@@ -2,8 +2,8 @@
 #include "sluice/inquiry.h"
 
 #include "base/options.h"
-#include "runtime/budget.h"
 #include "runtime/model/model.h"
+#include "runtime/queue/turn.h"
 #include "runtime/run/fitting.h"
 
 typedef struct inquiry {
@@ -40,7 +40,7 @@ static sl_status inquire(inquiry *self, sl_model *model, const sl_input *inputs,
         status = sl_ports_match(&self->ports, self->compiled);
     }
     if (!status) {
-        status = sl_budget_attempt(runtime, attempt, self);
+        status = sl_turn_take(runtime, attempt, self);
     }
     sl_ports_destroy(&self->ports);
     return sl_status_within(status, "%s", self->compiled->label);

@@ -10,10 +10,6 @@ bool sl_run_is_blocking_here(void) {
     return blocking_here;
 }
 
-static sl_queue *queue_of(const sl_run *run) {
-    return &sl_station_at(run->runtime, run->device)->queue;
-}
-
 static bool is_inherited(const sl_run *run) {
     return run->generation != atomic_load(&run->runtime->generation);
 }
@@ -69,7 +65,7 @@ static sl_status create(sl_model *model, const sl_submission *submission,
     *made = (sl_run){.schedule.queue_ahead = options.queue_ahead,
                      .runtime = runtime,
                      .model = model,
-                     .device = model->device,
+                     .queue = &sl_station_at(runtime, model->device)->queue,
                      .generation = atomic_load(&runtime->generation),
                      .priority = options.priority,
                      .is_blocking = is_blocking,
@@ -101,12 +97,6 @@ static sl_status create(sl_model *model, const sl_submission *submission,
     return SL_OK;
 }
 
-static void retire(sl_runtime *runtime) {
-    sl_lock(&runtime->lock);
-    sl_requests_retire(runtime);
-    sl_unlock(&runtime->lock);
-}
-
 static void call_back(sl_task *task, unsigned seat) {
     (void)seat;
     sl_run *run = SL_CONTAINER_OF(task, sl_run, task);
@@ -115,7 +105,7 @@ static void call_back(sl_task *task, unsigned seat) {
         run->callback(run->context, run, run->outcome.errors);
     }
     unreference(run);
-    retire(runtime);
+    sl_requests_retire(runtime);
 }
 
 void sl_run_end(sl_run *run) {
@@ -123,7 +113,7 @@ void sl_run_end(sl_run *run) {
     sl_model *model = run->model;
     sl_outcome_seal(&run->outcome);
     sl_lock(&runtime->lock);
-    sl_queue_remove(queue_of(run), run);
+    sl_queue_remove(run->queue, run);
     runtime->runs_ended++;
     /* Posted before an evict that waits for this run can be, so callbacks keep that order. */
     bool is_blocking = run->is_blocking;
@@ -140,7 +130,7 @@ void sl_run_end(sl_run *run) {
     if (is_blocking) {
         sl_pool_dismiss(&runtime->pool, &run->guest);
     } else {
-        retire(runtime);
+        sl_requests_retire(runtime);
     }
 }
 
@@ -164,7 +154,7 @@ static void await_as_caller(sl_run *run) {
         }
         over = sl_outcome_check_clock(outcome) || outcome->deadline <= question;
     }
-    sl_queue_cancel(queue_of(run), run, "the run was interrupted");
+    sl_queue_cancel(run->queue, run, "the run was interrupted");
     sl_pool_await(pool, &run->guest, SL_NEVER);
 }
 
@@ -199,11 +189,11 @@ sl_status sl_model_run(sl_model *model, const sl_input *inputs, size_t input_cou
     sl_run *run = NULL;
     SL_TRY(create(model, &submission, options, true, &run));
     bool admitted = false;
-    sl_status refusal = sl_queue_accept(queue_of(run), run, &admitted);
+    sl_status refusal = sl_queue_accept(run->queue, run, &admitted);
     sl_status status = refusal ? refusal : run_as_caller(run, admitted, outputs);
     unreference(run);
     if (!refusal) { /* last, since every handle may have been released meanwhile */
-        retire(runtime);
+        sl_requests_retire(runtime);
     }
     return status;
 }
@@ -223,7 +213,7 @@ sl_status sl_model_submit(sl_model *model, const sl_submission *given,
     sl_runtime_hold(runtime);
     atomic_fetch_add(&made->references, 1);
     bool admitted = false;
-    sl_status status = sl_queue_accept(queue_of(made), made, &admitted);
+    sl_status status = sl_queue_accept(made->queue, made, &admitted);
     if (status) {
         atomic_fetch_sub(&made->references, 1);
     }
@@ -240,7 +230,7 @@ uint64_t sl_run_id(const sl_run *run) {
 }
 
 bool sl_run_cancel(sl_run *run) {
-    return !is_inherited(run) && sl_queue_cancel(queue_of(run), run, "the run was cancelled");
+    return !is_inherited(run) && sl_queue_cancel(run->queue, run, "the run was cancelled");
 }
 
 static bool await_end(sl_run *run, int64_t deadline) {

@@ -20,7 +20,7 @@ struct sl_run {
     /* Immutable once accepted. */
     sl_runtime *runtime;
     sl_model *model; /* referenced until the run ends */
-    uint32_t device; /* whose queue it is in */
+    sl_queue *queue; /* its model's device's */
     const sl_executor *executor;
     unsigned generation;
     int priority;

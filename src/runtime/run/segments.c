@@ -85,7 +85,6 @@ static sl_status share_with_others(sl_run *run, sl_fit *fit, bool last_try) {
 
 static sl_status take_memory(sl_run *run, sl_fit *fit, bool last_try) {
     SL_TRY(run->next_node == 0 ? share_with_others(run, fit, last_try) : SL_OK);
-    run->setting.replicas = &run->model->compiled->replicas;
     SL_TRY(sl_frame_create(&run->frame, &run->setting, fit->plan, fit->seats, fit->spare));
     sl_status status = sl_ports_bind(&run->ports, fit->plan, run->frame.bases + SL_BASE_PORTS);
     if (status) {
@@ -127,7 +126,6 @@ static void run_segment(sl_run *run, sl_status status, unsigned seat) {
         finish(run);
         return;
     }
-    run->setting.weights = &run->model->compiled->weights;
     sl_weights_enter(run->setting.weights);
     run->schedule.executor = choose_executor(run);
     run->schedule.frame = &run->frame;
@@ -182,6 +180,8 @@ static sl_status prepare_first_segment(sl_run *run, bool last_try) {
     if (!run->ports.compiled) { /* it was queued behind the load */
         SL_TRY(sl_ports_match(&run->ports, run->model->compiled));
     }
+    run->setting.weights = &run->model->compiled->weights;
+    run->setting.replicas = &run->model->compiled->replicas;
     sl_status status = sl_ports_open(&run->ports, false);
     status = status ? status : prepare_segment(run, last_try);
     if (status) {
@@ -197,7 +197,7 @@ void sl_run_start(sl_task *task, unsigned seat) {
     sl_status status = prepare_first_segment(run, false);
     if (is_refusal(status)) {
         sl_status_release(status);
-        if (sl_queue_step_back(&sl_station_at(runtime, run->device)->queue, run)) {
+        if (sl_queue_step_back(run->queue, run)) {
             return;
         }
         status = prepare_first_segment(run, true);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/options.h"
-#include "runtime/budget.h"
+#include "runtime/queue/turn.h"
 
 #define DEFAULT_BYTES (64 * SL_MIB)
 #define CHUNK_BYTES (16 * SL_KIB)
@@ -192,7 +192,7 @@ sl_status sl_trace_create(sl_runtime *runtime, const sl_trace_options *given, sl
     size_t capacity = capacity_of(&runtime->heap, &options);
     size_t bytes = runtime->heap.limited ? capacity : CHUNK_BYTES;
     sl_trace *made = NULL;
-    SL_TRY(sl_status_within(sl_budget_allocate(runtime, bytes, &made), "the trace"));
+    SL_TRY(sl_status_within(sl_turn_allocate(runtime, bytes, &made), "the trace"));
     sl_trace_chunk *first = as_chunk(made + 1, bytes - sizeof *made);
     *made = (sl_trace){
         .runtime = runtime,
