@@ -1,6 +1,7 @@
 /* sluice bench: times the load, the first run and the steady state. */
 #include <stdlib.h>
 
+#include "common/progress.h"
 #include "common/system.h"
 #include "common/text.h"
 #include "inputs.h"
@@ -34,12 +35,16 @@ static int compare_times(const void *a, const void *b) {
 }
 
 static outcome time_runs(session *self, double *times, size_t most, timings *found) {
+    progress_show("first run");
     TRY(session_run(self, (sl_run_options){0}, &found->first_run_ms));
+    progress_show("warming");
     TRY(session_run(self, (sl_run_options){.warm = true}, &found->warm_ms));
     size_t fewest = self->line->runs ? most : FEWEST_RUNS;
     size_t runs = 0;
     double total_ms = 0;
+    progress_show("timing run");
     while (runs < fewest || (runs < most && total_ms < TARGET_MS)) {
+        progress_count(runs + 1, runs < fewest ? fewest : most);
         TRY(session_run(self, (sl_run_options){0}, &times[runs]));
         total_ms += times[runs++];
     }
@@ -106,8 +111,12 @@ static outcome observe_runs(session *self, timings *found) {
         TRY(profile_gather(self, found->runs < MOST_RUNS ? found->runs : MOST_RUNS,
                            &found->profile));
     }
+    if (!self->line->trace_path) {
+        return OUTCOME_DONE;
+    }
+    progress_show("tracing");
     double elapsed_ms = 0;
-    return self->line->trace_path ? session_trace(self, TRACED_RUNS, &elapsed_ms) : OUTCOME_DONE;
+    return session_trace(self, TRACED_RUNS, &elapsed_ms);
 }
 
 static outcome bench_session(session *self, double *times, size_t most, timings *found) {
@@ -119,6 +128,7 @@ static outcome bench_session(session *self, double *times, size_t most, timings 
     sl_stats stats = {.size = sizeof stats};
     sl_runtime_stats(self->runtime, &stats);
     TRY(observe_runs(self, found));
+    progress_hide();
     (self->line->json ? print_json : print_table)(self, found, &stats);
     return OUTCOME_DONE;
 }

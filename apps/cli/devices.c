@@ -1,6 +1,7 @@
 /* sluice devices: where models can run. */
 #include "common/allowance.h"
 #include "common/json_writer.h"
+#include "common/progress.h"
 #include "common/text.h"
 #include "options.h"
 
@@ -81,6 +82,7 @@ static outcome devices(const command_line *line) {
     for (size_t i = 0; !line->runtime.device && i < MOST_BACKENDS && sl_backend_name(i); i++) {
         absent.reasons[i] = open_all_of(runtime, sl_backend_name(i));
     }
+    progress_hide();
     (line->json ? print_json : print_devices)(runtime, stats.threads, &absent);
     for (size_t i = 0; i < MOST_BACKENDS; i++) {
         sl_status_release(absent.reasons[i]);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/progress.h"
 #include "common/json_writer.h"
 #include "common/text.h"
 #include "invent.h"
@@ -220,6 +221,7 @@ static outcome inspect_session(session *self, sl_split *split) {
     TRY(invent_shapes(self, false, &complete));
 
     /* A model that cannot be planned is still described. */
+    progress_show("planning");
     sl_minimum needed = {0};
     bool supported = count_unsupported(self->info) == 0;
     outcome planned = complete && supported ? find_minimum(self, &needed) : OUTCOME_DONE;
@@ -231,6 +233,7 @@ static outcome inspect_session(session *self, sl_split *split) {
                     sl_status_message(self->refusal));
     }
     planned = needed.bytes && planned == OUTCOME_DONE ? find_split(self, split) : planned;
+    progress_hide();
     if (self->line->json) {
         TRY(print_json(self, &needed, split));
         return planned;

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/progress.h"
 #include "common/system.h"
 #include "options.h"
 
@@ -38,7 +39,9 @@ static outcome run_chosen(const command *chosen, char **arguments, size_t count)
     if (result == OUTCOME_DONE && line.help) {
         print_help(chosen);
     } else if (result == OUTCOME_DONE) {
+        progress_show("loading");
         result = chosen->run(&line);
+        progress_hide();
     }
     command_line_release(&line);
     return result;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/progress.h"
 #include "common/system.h"
 #include "common/text.h"
 
@@ -111,7 +112,9 @@ outcome profile_gather(session *self, size_t runs, profile *found) {
                             .operator_end = operator_end};
     sl_run_options options = {.executor = "serial", .observers = &observer, .observer_count = 1};
     found->room = memory_limit(self->line) ? PROFILE_ALLOWANCE : SIZE_MAX;
+    progress_show("profiling run");
     for (; found->runs < runs; found->runs++) {
+        progress_count(found->runs + 1, runs);
         double elapsed_ms = 0;
         TRY(session_run(self, options, &elapsed_ms));
         if (found->overflowed) {

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "classes.h"
+#include "common/progress.h"
 #include "common/system.h"
 #include "common/text.h"
 #include "filenames.h"
@@ -125,14 +126,17 @@ static outcome run_and_write(session *self, const findings *found) {
         TRY(choose_paths(folder, self->info->outputs, count, found->paths));
     }
     TRY(inputs_place(self));
+    progress_show("running");
     double run_ms = 0;
     TRY(self->line->trace_path ? session_trace(self, 1, &run_ms)
                                : session_run(self, (sl_run_options){0}, &run_ms));
+    progress_show(folder ? "writing the outputs" : "summarising the outputs");
     for (size_t i = 0; i < count; i++) {
         const sl_value *value = self->outputs[i];
         TRY(is_tensor(value) ? summarise_value(value, &found->summaries[i]) : OUTCOME_DONE);
         TRY(folder ? write_output(value, &found->paths[i]) : OUTCOME_DONE);
     }
+    progress_hide();
     TRY(check_labels(self, found));
     return self->line->json ? print_json(self, found, run_ms) : print_outputs(self, found);
 }

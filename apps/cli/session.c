@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/allowance.h"
+#include "common/progress.h"
 #include "common/system.h"
 #include "convert.h"
 #include "inputs.h"
@@ -41,6 +42,7 @@ static void release_outputs(session *self) {
 void session_unload(session *self) {
     release_outputs(self);
     free(self->outputs);
+    progress_watch(NULL);
     sl_model_release(self->model);
     sl_runtime_release(self->runtime);
     self->outputs = NULL;
@@ -56,6 +58,7 @@ static outcome load(session *self) {
     sl_status status = create_runtime(options, add_sizes(self->held_bytes, inputs_held_bytes(self)),
                                       &self->runtime);
     if (!status) {
+        progress_watch(self->runtime);
         status =
             sl_model_load(self->runtime, self->line->model, &self->model_options, &self->model);
     }

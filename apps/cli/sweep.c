@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "common/json_writer.h"
+#include "common/progress.h"
 #include "common/system.h"
 #include "common/text.h"
 #include "invent.h"
@@ -164,6 +165,8 @@ static void print_row(const curve *found) {
 }
 
 static outcome add_point(const command_line *line, size_t memory, curve *found) {
+    progress_show("timing budget");
+    progress_count(found->count + 1, POINTS);
     point at = {.memory = memory, .runs = line->runs};
     if (!line->runs) { /* go by the point before, or by a trial */
         point guide = found->count ? found->points[found->count - 1] : (point){memory, .runs = 1};
@@ -174,6 +177,7 @@ static outcome add_point(const command_line *line, size_t memory, curve *found) 
     }
     TRY(measure(line, &at));
     found->points[found->count++] = at;
+    progress_hide();
     if (!line->json) {
         print_row(found);
     }

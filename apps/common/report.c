@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
+#include "progress.h"
 #include "text.h"
 
 void note(const char *format, ...) {
@@ -12,10 +13,12 @@ void note(const char *format, ...) {
     char *message = NULL;
     int length = vasprintf(&message, format, arguments);
     va_end(arguments);
+    progress_suspend();
     (void)fputs("sluice: ", stderr);
     write_lines(stderr, length < 0 ? "out of memory" : message);
     (void)fputc('\n', stderr);
     (void)fflush(stderr);
+    progress_resume();
     if (length >= 0) {
         free(message);
     }

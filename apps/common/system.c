@@ -14,6 +14,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "progress.h"
+
 outcome open_streams(void) {
     /* Writes then fail with an error, which is reported, in place of killing the process. */
     (void)signal(SIGPIPE, SIG_IGN);
@@ -123,6 +125,7 @@ outcome run_again(char *const *arguments, char **printed) {
                     strerror(error ? error : errno));
     }
     if (*printed && status != 0) {
+        progress_hide();
         (void)fputs(*printed, stderr);
     }
     if (!*printed || !WIFEXITED(status)) {

@@ -10,6 +10,7 @@
 
 #include "common/allowance.h"
 #include "common/json_writer.h"
+#include "common/progress.h"
 #include "common/system.h"
 #include "common/text.h"
 #include "control.h"
@@ -154,7 +155,10 @@ static outcome start(process *self) {
     TRY(http_start(&self->http, parts));
     TRY(worker_start(&parts->codec, &parts->loop, "sluice-codec"));
     TRY(worker_start(&parts->loader, &parts->loop, "sluice-loader"));
-    return load_folder(parts);
+    progress_show("loading the models");
+    outcome loaded = load_folder(parts);
+    progress_hide();
+    return loaded;
 }
 
 /* Does what is due, and returns when more will be. */
