@@ -1,8 +1,12 @@
 # What `cmake --install` installs, and what goes into the Python wheel.
 
+include(GNUInstallDirs)
+configure_file(apps/cli/sluice.1.in sluice.1 @ONLY)
+
 if(SKBUILD)
     install(TARGETS sluice_python DESTINATION sluice)
     install(TARGETS ${executables} DESTINATION ${SKBUILD_SCRIPTS_DIR})
+    install(FILES ${PROJECT_BINARY_DIR}/sluice.1 DESTINATION ${SKBUILD_DATA_DIR}/share/man/man1)
     foreach(backend ${SLUICE_BACKEND_TARGETS}) # once for the module, and once for the executable
         install(TARGETS ${backend} DESTINATION sluice)
         install(TARGETS ${backend} DESTINATION ${SKBUILD_DATA_DIR}/${SLUICE_BACKEND_FOLDER})
@@ -10,10 +14,10 @@ if(SKBUILD)
     return()
 endif()
 
-include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 install(TARGETS ${executables})
+install(FILES ${PROJECT_BINARY_DIR}/sluice.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(TARGETS sluice_shared sluice_static EXPORT SluiceTargets
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 foreach(backend ${SLUICE_BACKEND_TARGETS})
@@ -25,7 +29,7 @@ install(DIRECTORY include/sluice TYPE INCLUDE)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Sluice)
 set_target_properties(sluice_shared PROPERTIES EXPORT_NAME sluice)
 install(EXPORT SluiceTargets NAMESPACE Sluice:: DESTINATION ${package_folder})
-write_basic_package_version_file(SluiceConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(SluiceConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/SluiceConfig.cmake ${PROJECT_BINARY_DIR}/SluiceConfigVersion.cmake
         DESTINATION ${package_folder})
 

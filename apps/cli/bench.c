@@ -157,10 +157,13 @@ static outcome bench(const command_line *line) {
 
 const command bench_command = {
     .name = "bench",
-    .synopsis = " MODEL [-i NAME=FILE]... [--dim NAME=N]... [--runs N] [--profile | --sweep]",
-    .summary = "Times loading, the first run and warm runs. Makes up missing inputs.",
+    .synopsis = " MODEL [-i NAME=FILE]... [--dim NAME=N]... [--runs N]",
+    .summary = "Times loading, the first run and warm runs.",
+    .details = "Inputs that are not given are made up, and a free dimension that nothing sets\n"
+               "is 1. Give real inputs where the work depends on their values.\n",
     .examples = "  sluice bench bert.onnx --dim batch=1 --dim length=128 --memory 64M\n"
-                "  sluice bench resnet50.onnx --dim batch=1 --sweep\n",
+                "  sluice bench resnet50.onnx --dim batch=1 --profile\n"
+                "  sluice bench resnet50.onnx --dim batch=1 --sweep --runs 20\n",
     .takes = TAKES_MODEL | TAKES_PICTURES | TAKES_DIMS | TAKES_RUNS | TAKES_TRACE,
     .run = bench,
 };

@@ -95,6 +95,8 @@ const command devices_command = {
     .name = "devices",
     .synopsis = "",
     .summary = "Lists the devices that models can run on, and why others are missing.",
-    .examples = "  sluice devices --json\n",
+    .details = "Every driver is started, unless --device says which to open.\n",
+    .examples = "  sluice devices\n"
+                "  sluice devices --device cpu --json\n",
     .run = devices,
 };

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/progress.h"
 #include "common/json_writer.h"
+#include "common/progress.h"
 #include "common/text.h"
 #include "invent.h"
 #include "minimum.h"
@@ -77,7 +77,7 @@ static void print_description(const sl_model_info *info, const sl_minimum *neede
     if (info->producer_name[0]) {
         printf("producer: ");
         print_text(info->producer_name);
-        fputs(info->producer_version[0] ? " " : "", stdout);
+        (void)fputs(info->producer_version[0] ? " " : "", stdout);
         print_text(info->producer_version);
         putchar('\n');
     }
@@ -260,7 +260,10 @@ const command inspect_command = {
     .name = "inspect",
     .synopsis = " MODEL [-i NAME=FILE]... [--dim NAME=N]...",
     .summary = "Shows a model's inputs, outputs and operators, and the memory it needs.",
-    .examples = "  sluice inspect bert.onnx --dim batch=1 --dim length=128\n",
+    .details = "The model is not run. The least --memory is shown once every input's shape is\n"
+               "known, from the model, -i or --dim.\n",
+    .examples = "  sluice inspect bert.onnx --dim batch=1 --dim length=128\n"
+                "  sluice inspect resnet50.onnx -i image.npy --json\n",
     .takes = TAKES_MODEL | TAKES_PICTURES | TAKES_DIMS,
     .run = inspect,
 };

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/flags.h"
 #include "common/progress.h"
 #include "common/system.h"
 #include "options.h"
@@ -9,28 +10,27 @@
 static const command *const commands[] = {&run_command,     &bench_command, &inspect_command,
                                           &devices_command, &serve_command, NULL};
 
-static const char exit_statuses[] =
-    "Exit status: 0 done, 1 failed, 2 wrong usage, 3 the memory limit is too small.";
-
 static void print_overview(void) {
     printf("Sluice runs ONNX models inside a memory limit.\n\nUsage:\n");
     for (const command *const *each = commands; *each; each++) {
         printf("  sluice %s%s\n      %s\n", (*each)->name, (*each)->synopsis, (*each)->summary);
     }
-    printf("  sluice COMMAND --help\n  sluice --version\n\nOptions:\n");
-    print_options(~0U);
+    printf("  sluice COMMAND --help\n      Shows a command's own options, with more examples.\n"
+           "  sluice --version\n\nOptions for every command:\n");
+    print_options(0);
     printf("\nExamples:\n");
     for (const command *const *each = commands; *each; each++) {
-        printf("%s", (*each)->examples);
+        printf("%.*s\n", (int)strcspn((*each)->examples, "\n"), (*each)->examples);
     }
-    printf("\n%s\n", exit_statuses);
+    print_help_ending();
 }
 
 static void print_help(const command *chosen) {
-    printf("Usage: sluice %s%s\n\n%s\n\nOptions:\n", chosen->name, chosen->synopsis,
-           chosen->summary);
+    printf("Usage: sluice %s%s\n\n%s\n\n%s\nOptions:\n", chosen->name, chosen->synopsis,
+           chosen->summary, chosen->details);
     print_options(chosen->takes);
-    printf("\nExamples:\n%s\n%s\n", chosen->examples, exit_statuses);
+    printf("\nExamples:\n%s", chosen->examples);
+    print_help_ending();
 }
 
 static outcome run_chosen(const command *chosen, char **arguments, size_t count) {
@@ -51,6 +51,9 @@ static outcome dispatch(int count, char **arguments) {
     if (count < 2) {
         return FAIL(OUTCOME_USAGE, "give a command: run, bench, inspect, devices or serve; "
                                    "see `sluice --help`");
+    }
+    if (count == 3 && strcmp(arguments[1], "help") == 0 && strcmp(arguments[2], "help") != 0) {
+        return dispatch(count, (char *[]){arguments[0], arguments[2], "--help", NULL});
     }
     const char *name = arguments[1];
     if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {

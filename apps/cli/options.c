@@ -129,13 +129,13 @@ typedef struct option {
 } option;
 
 static const option options[] = {
-    {{"--input", "-i", "NAME=FILE", ".npy, .pb, PNG, JPEG, or numbers; one input needs no NAME="},
+    {{"--input", "-i", "NAME=FILE", ".npy, .pb, PNG, JPEG or numbers; a lone one: -i FILE"},
      TAKES_MODEL,
      set_input},
-    {{"--resize", NULL, "N|WxH", "a picture's shorter side, or both (default: the model's)"},
+    {{"--resize", NULL, "N|WxH", "a picture's shorter side, or both sides"},
      TAKES_PICTURES,
      set_resize},
-    {{"--crop", NULL, "N|WxH", "then keep the centre (default: the model's)"},
+    {{"--crop", NULL, "N|WxH", "then keep the centre (default: the model's size)"},
      TAKES_PICTURES,
      set_crop},
     {{"--range", NULL, "N", "white's value (default: 1, or 255 for integers)"},

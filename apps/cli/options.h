@@ -82,7 +82,8 @@ typedef struct command {
     const char *name;
     const char *synopsis;
     const char *summary;
-    const char *examples;
+    const char *details;  /* whole lines, for its own help */
+    const char *examples; /* one to a line; the overview shows the first */
     unsigned takes;
     outcome (*run)(const command_line *line);
     /* In place of `run`, for a command that reads its own arguments. The first is its name. */

@@ -172,10 +172,12 @@ const command run_command = {
     .name = "run",
     .synopsis = " MODEL [-i NAME=FILE]... [-o DIR]",
     .summary = "Runs a model once and prints a summary of each output.",
-    .examples = "  sluice run resnet50.onnx -i image.npy\n"
-                "  sluice run vit.onnx -i cat.jpg --resize 224x224 --mean 0.5 --std 0.5 --top 5\n"
+    .details = "Pictures and numbers take the type and layout that the model declares. Inputs\n"
+               "and outputs may be larger than --memory.\n",
+    .examples = "  sluice run resnet50.onnx -i image.npy --memory 32M\n"
+                "  sluice run vit.onnx -i cat.jpg --mean 0.5 --std 0.5 --labels imagenet.txt\n"
                 "  sluice run vad.onnx -i input=sound.npy -i state=0 -i sr=16000\n"
-                "  sluice run bert.onnx -i input_ids=ids.npy -i attention_mask=mask.npy -o out\n",
+                "  sluice run bert.onnx -i input_ids=101,2023,102 -i attention_mask=1,1,1 -o out\n",
     .takes = TAKES_MODEL | TAKES_PICTURES | TAKES_OUTPUT | TAKES_TRACE,
     .run = run,
 };

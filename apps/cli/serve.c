@@ -33,7 +33,7 @@ static outcome become_server(char **arguments) {
 const command serve_command = {
     .name = "serve",
     .synopsis = " FOLDER [--host 127.0.0.1] [--port 8000]",
-    .summary = "Serves a folder of models over HTTP; `sluice serve --help` has its options.",
+    .summary = "Serves a folder of models over HTTP.",
     .examples = "  sluice serve models --memory 512M\n",
     .hand_over = become_server,
 };

@@ -39,6 +39,11 @@ void flag_print(const flag *self) {
     printf("%*s%s\n", 27 - width, "", self->help);
 }
 
+void print_help_ending(void) {
+    printf("\nExit status: 0 done, 1 failed, 2 wrong usage, 3 the memory limit is too small.\n"
+           "The manual: man sluice\n");
+}
+
 outcome parse_number(const char *name, const char *text, int64_t least, int64_t most,
                      int64_t *number) {
     char *end = NULL;

@@ -30,6 +30,9 @@ outcome flag_take_value(const flag *self, argument_cursor *cursor, char **value)
 /* Its line of the help. */
 void flag_print(const flag *self);
 
+/* What every help ends with. */
+void print_help_ending(void);
+
 /* --memory, --threads and the others that configure a Runtime. */
 bool is_runtime_flag(const char *argument);
 outcome parse_runtime_flag(argument_cursor *cursor, sl_runtime_options *options);

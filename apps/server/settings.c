@@ -176,8 +176,9 @@ static const option options[] = {
 };
 
 void print_server_help(void) {
-    printf("Usage: %s\n\nServes a folder of NAME.onnx or NAME/VERSION/model.onnx over the Open "
-           "Inference Protocol.\n\nOptions:\n",
+    printf("Usage: %s\n\n"
+           "Serves a folder of NAME.onnx or NAME/VERSION/model.onnx over HTTP, with the Open\n"
+           "Inference Protocol that Triton's and KServe's clients speak.\n\nOptions:\n",
            synopsis);
     print_runtime_flags();
     for (const option *each = options; each->set; each++) {
@@ -187,7 +188,9 @@ void print_server_help(void) {
            "SIGHUP reads the folder again. SIGTERM finishes the accepted requests and exits.\n"
            "\nExamples:\n"
            "  sluice serve models --memory 512M\n"
-           "  sluice serve models --host 0.0.0.0 --batch minilm=16,2\n");
+           "  sluice serve models --port 8080 --batch minilm=16,2\n"
+           "  sluice serve models --host 0.0.0.0 --tls-cert chain.pem --tls-key key.pem\n");
+    print_help_ending();
 }
 
 static outcome parse_option(argument_cursor *cursor, settings *parsed) {
