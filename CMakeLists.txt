@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.18)
-project(Sluice VERSION 1.0.0 LANGUAGES C)
+include(cmake/version.cmake)
+project(Sluice VERSION ${SLUICE_VERSION} LANGUAGES C)
 
 option(SLUICE_TESTS "Build the C tests" OFF)
 option(SLUICE_PYTHON "Build the Python package, in <build>/python" OFF)
@@ -40,7 +41,8 @@ include(cmake/backends.cmake)
 
 add_library(sluice_shared SHARED $<TARGET_OBJECTS:sluice_objects> ${SLUICE_KERNEL_OBJECTS})
 add_library(sluice_static STATIC $<TARGET_OBJECTS:sluice_objects> ${SLUICE_KERNEL_OBJECTS})
-set_target_properties(sluice_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(sluice_shared PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 set_target_properties(sluice_shared sluice_static PROPERTIES OUTPUT_NAME sluice)
 foreach(library sluice_shared sluice_static)
     target_include_directories(${library} INTERFACE
