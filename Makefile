@@ -5,7 +5,7 @@ VENV ?= .venv
 ECOSYSTEM_VENV ?= .venv-ecosystem
 BUILD ?= build
 CMAKE_FLAGS ?=
-# Passed on to the script behind a benchmark or `make verify`, and to pytest by the test targets.
+# Passed on to the script behind a benchmark or `make verify`, and to pytest or ctest by the test targets.
 ARGS ?=
 # For `make test-device` and `make bench-device`.
 DEVICE ?= opencl
@@ -26,6 +26,7 @@ IN_BUILD := PYTHONPATH="$(abspath $(BUILD))/python" SLUICE_EXECUTABLE="$(SLUICE)
 .PHONY: bench-startup bench-training verify operators lint format clean
 .PHONY: test-device bench-device
 .PHONY: bench-server test-training demo-training test-faults
+.PHONY: abi
 .NOTPARALLEL:
 
 all:
@@ -127,6 +128,10 @@ operators:
 	cmake --build "$(BUILD)" --target test_graph_manual
 	"$(BUILD)/tests/test_graph_manual" --write
 
+abi:
+	@$(SETUP) test
+	"$(PYTHON)" tests/python/abi.py
+
 lint:
 	@$(SETUP) lint
 	$(CONFIGURE) $(WITH_TESTS)
@@ -137,4 +142,4 @@ format:
 	"$(PYTHON)" scripts/lint.py --format
 
 clean:
-	rm -rf "$(BUILD)" "$(BUILD)-address" "$(BUILD)-thread" "$(BUILD)-lint"
+	rm -rf "$(BUILD)" $(foreach kind,address thread lint clang aarch64,"$(BUILD)-$(kind)")

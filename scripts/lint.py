@@ -38,9 +38,8 @@ def one_command_each(build: Path) -> list[dict[str, str]]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         if entry["file"] not in chosen or "-DSL_ISA_AVX2" in entry["command"].split():
             chosen[entry["file"]] = entry
-    for source in map(
-        str, [*ROOT.glob("bench/**/*.c"), *ROOT.glob("bench/**/*.cpp")]
-    ):  # built outside CMake
+    built_outside_cmake = ("bench/**/*.c", "bench/**/*.cpp", "tests/install/*.cpp")
+    for source in (str(path) for pattern in built_outside_cmake for path in ROOT.glob(pattern)):
         compiler = "c++ -std=c++17" if source.endswith(".cpp") else "cc"
         command = f"{compiler} -Iinclude -c {shlex.quote(source)}"
         chosen[source] = {"directory": str(ROOT), "file": source, "command": command}
