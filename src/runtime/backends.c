@@ -109,7 +109,8 @@ sl_status sl_runtime_find_device(sl_runtime *runtime, const char *name, uint32_t
     } else if (!look_up(runtime, name, index)) {
         return parse(name, &parsed)
                    ? sl_fail(SL_CODE_ARGUMENT, "device \"%s\" has not been opened", parsed.name)
-                   : sl_fail(SL_CODE_ARGUMENT, "no device is named \"%s\"", name);
+                   : sl_fail(SL_CODE_ARGUMENT,
+                             "no device is named \"%s\"; `sluice devices` lists them", name);
     }
     return SL_OK;
 }

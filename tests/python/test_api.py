@@ -351,7 +351,7 @@ def test_a_long_wrong_option_gives_a_short_message(option, value):
 
 def test_the_first_device_is_the_cpu_and_an_absent_one_is_refused(pair_bytes):
     assert sluice.Runtime(device="cpu").devices()[0].name == "cpu"
-    with pytest.raises(sluice.UnsupportedError, match="abacus"):
+    with pytest.raises(sluice.UnsupportedError, match='"abacus"; `sluice devices` lists'):
         sluice.Runtime(device="abacus")
     with pytest.raises(sluice.Error, match="abacus"):
         sluice.load(pair_bytes, device="abacus")
