@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/options.h"
 #include "base/os/file.h"
 #include "base/os/library.h"
 #include "base/os/machine.h"
@@ -155,6 +156,7 @@ sl_status sl_runtime_reach_device(sl_runtime *runtime, const char *name, uint32_
 }
 
 sl_status sl_runtime_open_device(sl_runtime *runtime, const char *name, size_t *index) {
+    SL_REQUIRE(runtime);
     uint32_t found = 0;
     SL_TRY(sl_runtime_reach_device(runtime, name, &found));
     if (index) {

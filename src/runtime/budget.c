@@ -1,6 +1,7 @@
 /* What gives way when memory runs short, and changing the limit. */
 #include "runtime/budget.h"
 
+#include "base/options.h"
 #include "base/os/machine.h"
 #include "base/size.h"
 #include "runtime/channels.h"
@@ -166,6 +167,7 @@ static sl_status change_limit(sl_runtime *runtime, size_t limit) {
 }
 
 sl_status sl_runtime_set_memory(sl_runtime *runtime, size_t memory) {
+    SL_REQUIRE(runtime);
     SL_TRY(sl_runtime_check_may_block(runtime));
     size_t limit = memory ? memory : SIZE_MAX;
     sl_sleeper self;

@@ -1,6 +1,7 @@
 /* Buffers on devices and on the host, copies between them, and what each device's ledger says. */
 #include "sluice/buffer.h"
 
+#include "base/options.h"
 #include "runtime/queue/turn.h"
 
 struct sl_buffer {
@@ -36,6 +37,8 @@ static sl_status find_stream(sl_runtime *runtime, size_t device, unsigned index,
 }
 
 sl_status sl_runtime_device_memory(sl_runtime *runtime, size_t device, sl_memory_info *info) {
+    SL_REQUIRE(runtime);
+    SL_REQUIRE(info);
     sl_place *place = NULL;
     SL_TRY(find_place(runtime, device, &place));
     sl_balance balance = sl_ledger_balance(place->ledger);
@@ -92,11 +95,15 @@ static sl_status create(sl_buffer wanted, sl_buffer **buffer) {
 }
 
 sl_status sl_buffer_allocate(sl_runtime *runtime, size_t device, size_t bytes, sl_buffer **buffer) {
+    SL_REQUIRE(runtime);
+    SL_REQUIRE(buffer);
     return create((sl_buffer){.runtime = runtime, .device = device, .bytes = bytes}, buffer);
 }
 
 sl_status sl_buffer_wrap(sl_runtime *runtime, size_t device, void *address, size_t bytes,
                          void (*deleter)(void *), void *context, sl_buffer **buffer) {
+    SL_REQUIRE(runtime);
+    SL_REQUIRE(buffer);
     return create((sl_buffer){.runtime = runtime,
                               .device = device,
                               .address = address,
@@ -112,6 +119,8 @@ void *sl_buffer_address(const sl_buffer *buffer) {
 }
 
 sl_status sl_buffer_copy(sl_buffer *to, sl_buffer *from, unsigned index) {
+    SL_REQUIRE(to);
+    SL_REQUIRE(from);
     size_t device = to->device ? to->device : from->device;
     if (to->runtime != from->runtime || device == 0 || (from->device && from->device != device)) {
         return sl_fail(SL_CODE_ARGUMENT,
@@ -165,6 +174,7 @@ static void wake_sync(sl_task *task, unsigned seat) {
 }
 
 sl_status sl_runtime_sync_stream(sl_runtime *runtime, size_t device, unsigned index) {
+    SL_REQUIRE(runtime);
     sl_stream *stream = NULL;
     sl_marker *marker = NULL;
     SL_TRY(sl_runtime_check_may_block(runtime));

@@ -1,4 +1,5 @@
 /* How a Runtime ends: by a stop, by its last handle, or at teardown. */
+#include "base/options.h"
 #include "runtime/channels.h"
 #include "runtime/queue/request.h"
 
@@ -31,6 +32,7 @@ static bool await_requests(sl_runtime *runtime, int64_t deadline) {
 
 sl_status sl_runtime_stop(sl_runtime *runtime, sl_stop_mode mode, sl_callback *callback,
                           void *context) {
+    SL_REQUIRE(runtime);
     if (!callback && on_own_thread(runtime)) {
         return sl_fail(SL_CODE_STATE, "a stop that waits would deadlock on the Runtime's own "
                                       "thread; give it a callback");

@@ -35,6 +35,7 @@ static sl_status add(sl_runtime *runtime, sl_extension *wanted) {
 }
 
 sl_status sl_runtime_add_operator(sl_runtime *runtime, const sl_operator *definition) {
+    SL_REQUIRE(runtime);
     sl_extension wanted = {.arena.allocator = &runtime->heap.lasting};
     const sl_op *op = NULL;
     sl_status status = sl_user_op_create(definition, &wanted.arena, &op);
@@ -80,6 +81,7 @@ static sl_status copy_executor(const sl_executor *executor, sl_extension *wanted
 }
 
 sl_status sl_runtime_add_executor(sl_runtime *runtime, const sl_executor *executor) {
+    SL_REQUIRE(runtime);
     sl_extension wanted = {.arena.allocator = &runtime->heap.lasting};
     sl_status status = copy_executor(executor, &wanted);
     if (!status) {
@@ -138,6 +140,7 @@ static sl_status publish_device(sl_runtime *runtime, sl_place *place, size_t *in
 
 sl_status sl_runtime_add_device(sl_runtime *runtime, const sl_device_interface *interface,
                                 size_t *index) {
+    SL_REQUIRE(runtime);
     sl_station *station = NULL;
     SL_TRY(sl_allocate(&runtime->heap.lasting, sizeof *station, &station));
     sl_place *place = &station->place;

@@ -129,6 +129,8 @@ sl_status sl_model_load_memory(sl_runtime *runtime, const void *bytes, size_t by
 }
 
 sl_status sl_runtime_find_model(sl_runtime *runtime, const char *name, sl_model **model) {
+    SL_REQUIRE(runtime);
+    SL_REQUIRE(model);
     sl_lock(&runtime->lock);
     sl_model *found = name ? find(runtime, name) : NULL;
     if (found) {

@@ -207,6 +207,7 @@ static void do_evict(sl_task *task, unsigned seat) {
 }
 
 sl_status sl_model_evict(sl_model *model, sl_callback *callback, void *context) {
+    SL_REQUIRE(model);
     sl_runtime *runtime = model->runtime;
     evict_request *evict = NULL;
     SL_TRY(sl_worker_start(&runtime->places[model->device]->device.worker));

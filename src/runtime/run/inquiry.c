@@ -25,9 +25,6 @@ static sl_status attempt(void *context, bool last) {
 
 static sl_status inquire(inquiry *self, sl_model *model, const sl_input *inputs, size_t input_count,
                          const sl_run_options *given) {
-    if (!model) {
-        return sl_fail(SL_CODE_ARGUMENT, "there is no model to ask about");
-    }
     sl_run_options options;
     SL_TRY(sl_options_read(&options, sizeof options, given));
     SL_TRY(sl_model_check_runnable(model));
@@ -52,6 +49,8 @@ static sl_status answer_minimum(inquiry *self, bool is_last_attempt) {
 
 sl_status sl_model_minimum_memory(sl_model *model, const sl_input *inputs, size_t input_count,
                                   const sl_run_options *options, sl_minimum *minimum) {
+    SL_REQUIRE(model);
+    SL_REQUIRE(minimum);
     sl_minimum found;
     SL_TRY(inquire(&(inquiry){.answer = answer_minimum, .result = &found}, model, inputs,
                    input_count, options));
@@ -81,6 +80,8 @@ static sl_status answer_split(inquiry *self, bool is_last_attempt) {
 
 sl_status sl_model_split(sl_model *model, const sl_input *inputs, size_t input_count,
                          sl_split *split) {
+    SL_REQUIRE(model);
+    SL_REQUIRE(split);
     return inquire(&(inquiry){.answer = answer_split, .result = split}, model, inputs, input_count,
                    NULL);
 }

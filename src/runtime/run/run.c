@@ -172,13 +172,9 @@ static sl_status run_as_caller(sl_run *run, bool admitted, sl_value **outputs) {
     return SL_OK;
 }
 
-static sl_status check_model(const sl_model *model) {
-    return model ? SL_OK : sl_fail(SL_CODE_ARGUMENT, "there is no model to run");
-}
-
 sl_status sl_model_run(sl_model *model, const sl_input *inputs, size_t input_count,
                        sl_value **outputs, const sl_run_options *options) {
-    SL_TRY(check_model(model));
+    SL_REQUIRE(model);
     sl_runtime *runtime = model->runtime;
     SL_TRY(sl_runtime_check_may_block(runtime));
     SL_TRY(sl_pool_start(&runtime->pool));
@@ -200,9 +196,9 @@ sl_status sl_model_run(sl_model *model, const sl_input *inputs, size_t input_cou
 
 sl_status sl_model_submit(sl_model *model, const sl_submission *given,
                           const sl_run_options *options, sl_run **run) {
+    SL_REQUIRE(model);
     sl_submission submission;
     sl_run *made = NULL;
-    SL_TRY(check_model(model));
     sl_runtime *runtime = model->runtime;
     SL_TRY(sl_options_read(&submission, sizeof submission, given));
     SL_TRY(sl_worker_start(&runtime->callbacks));
@@ -245,6 +241,7 @@ static bool await_end(sl_run *run, int64_t deadline) {
 }
 
 sl_status sl_run_wait(sl_run *run, double timeout) {
+    SL_REQUIRE(run);
     if (!await_end(run, 0)) {
         if (is_inherited(run)) {
             return sl_fail(SL_CODE_STATE,
