@@ -26,7 +26,7 @@ IN_BUILD := PYTHONPATH="$(abspath $(BUILD))/python" SLUICE_EXECUTABLE="$(SLUICE)
 .PHONY: bench-startup bench-training verify operators lint format clean
 .PHONY: test-device bench-device
 .PHONY: bench-server test-training demo-training test-faults
-.PHONY: abi
+.PHONY: abi coverage
 .NOTPARALLEL:
 
 all:
@@ -69,6 +69,10 @@ sanitize:
 	@$(SETUP) test
 	scripts/sanitize address "$(BUILD)-address" $(CMAKE_FLAGS)
 	scripts/sanitize thread "$(BUILD)-thread" $(CMAKE_FLAGS)
+
+coverage:
+	@$(SETUP) coverage
+	scripts/coverage "$(BUILD)-coverage" $(CMAKE_FLAGS)
 
 demo: all
 	@$(SETUP) demo
@@ -142,4 +146,4 @@ format:
 	"$(PYTHON)" scripts/lint.py --format
 
 clean:
-	rm -rf "$(BUILD)" $(foreach kind,address thread lint clang aarch64,"$(BUILD)-$(kind)")
+	rm -rf "$(BUILD)" $(foreach kind,address thread coverage lint clang aarch64,"$(BUILD)-$(kind)")
