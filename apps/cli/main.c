@@ -74,6 +74,7 @@ static outcome dispatch(int count, char **arguments) {
 }
 
 int main(int count, char **arguments) {
+    trim_variables();
     if (open_streams() != OUTCOME_DONE) {
         return OUTCOME_FAILED;
     }

@@ -47,9 +47,10 @@ static outcome check_labels(const session *self, const findings *found) {
     return self->info->output_count == 0 || !is_tensor(self->outputs[0])
                ? OUTCOME_DONE
                : FAIL(OUTCOME_FAILED,
-                      "%s has %zu lines, but output \"%s\" has %zu classes; give one label to a "
-                      "line",
-                      self->line->labels_path, found->names->count, self->info->outputs[0].name,
+                      "%s has %zu line%s, but output \"%s\" has %zu classes; give plain text with "
+                      "one label to a line, and no heading",
+                      self->line->labels_path, found->names->count,
+                      found->names->count == 1 ? "" : "s", self->info->outputs[0].name,
                       class_count(self->outputs[0]));
 }
 

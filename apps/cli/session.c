@@ -21,7 +21,8 @@ size_t memory_limit(const command_line *line) {
 }
 
 const char *spill_folder(const command_line *line) {
-    return line->runtime.spill ? line->runtime.spill : getenv("SLUICE_SPILL");
+    const char *folder = line->runtime.spill ? line->runtime.spill : getenv("SLUICE_SPILL");
+    return folder && *folder ? folder : NULL;
 }
 
 command_line with_some_limit(const command_line *line) {

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "system.h"
+
 static bool has_long_name(const flag *self, const char *argument) {
     size_t length = strcspn(argument, "=");
     return strlen(self->name) == length && strncmp(argument, self->name, length) == 0;
@@ -15,6 +17,21 @@ static bool has_long_name(const flag *self, const char *argument) {
 bool flag_matches(const flag *self, const char *argument) {
     return has_long_name(self, argument) ||
            (self->short_name && strncmp(argument, self->short_name, 2) == 0);
+}
+
+/* `--memory 64 MiB`, without quotes, is two arguments. A file named as a unit is left a file. */
+static char *join_unit(char *number, argument_cursor *cursor) {
+    static char joined[64];
+    if (cursor->at + 1 == cursor->end || path_exists(cursor->at[1]) || !*cursor->at[1] ||
+        snprintf(joined, sizeof joined, "%s %s", number, cursor->at[1]) >= (int)sizeof joined) {
+        return number;
+    }
+    size_t bytes = 0;
+    sl_status status = sl_size_parse(joined, &bytes);
+    bool is_size = !status;
+    sl_status_release(status);
+    cursor->at += is_size;
+    return is_size ? joined : number;
 }
 
 outcome flag_take_value(const flag *self, argument_cursor *cursor, char **value) {
@@ -29,6 +46,9 @@ outcome flag_take_value(const flag *self, argument_cursor *cursor, char **value)
     }
     if (!*value || !**value) {
         return FAIL(OUTCOME_USAGE, "%s needs a value: %s", argument, self->value);
+    }
+    if (strcmp(self->value, "SIZE") == 0) {
+        *value = join_unit(*value, cursor);
     }
     return OUTCOME_DONE;
 }
@@ -49,7 +69,8 @@ outcome parse_number(const char *name, const char *text, int64_t least, int64_t 
     char *end = NULL;
     errno = 0;
     *number = strtoll(text, &end, 10);
-    if (text[0] < '0' || text[0] > '9' || *end || errno || *number < least || *number > most) {
+    if (text[0] < '0' || text[0] > '9' || end[strspn(end, " \r\n")] || errno || *number < least ||
+        *number > most) {
         return FAIL(OUTCOME_USAGE,
                     "%s takes a whole number from %" PRId64 " to %" PRId64 ", not \"%s\"", name,
                     least, most, text);

@@ -24,7 +24,7 @@ typedef struct argument_cursor {
 bool flag_matches(const flag *self, const char *argument);
 
 /* For a flag that matches the argument at the cursor. Moves on to the value if that is the next
- * argument. A switch's value is NULL. */
+ * argument. A switch's value is NULL, and a SIZE lasts only until the next call. */
 outcome flag_take_value(const flag *self, argument_cursor *cursor, char **value);
 
 /* Its line of the help. */

@@ -38,6 +38,16 @@ outcome close_streams(void) {
     return OUTCOME_DONE;
 }
 
+void trim_variables(void) {
+    static const char prefix[] = "SLUICE_";
+    for (char **each = environ; *each; each++) {
+        char *end = *each + strlen(*each);
+        while (strncmp(*each, prefix, strlen(prefix)) == 0 && strchr("\r\n", end[-1])) {
+            *--end = '\0';
+        }
+    }
+}
+
 double now_ms(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -11,6 +11,10 @@
 outcome open_streams(void);
 outcome close_streams(void);
 
+/* Drops the line end that a SLUICE_ variable has when it comes from a secret's file, or from a .env
+ * file that was saved on Windows. Call it first. */
+void trim_variables(void);
+
 /* From an arbitrary start. */
 double now_ms(void);
 

@@ -212,6 +212,7 @@ static outcome serve(const settings *options) {
 }
 
 int main(int count, char **arguments) {
+    trim_variables();
     if (open_streams() != OUTCOME_DONE) {
         return OUTCOME_FAILED;
     }

@@ -78,15 +78,35 @@ static bool copy_next(outliner *self) {
     return step(self) && keep(self, start, (size_t)(self->at - start));
 }
 
+static void begin(outliner *self, span text, fault *failure) {
+    self->text = text;
+    self->at = text.at;
+    self->failure = failure;
+    self->depth = self->marks = self->length = 0;
+    if (text.end - text.at >= 3 && memcmp(text.at, "\xef\xbb\xbf", 3) == 0) {
+        self->at += 3; /* the byte order mark that Windows' tools write */
+    }
+}
+
+/* Jansson's position is in the copy, so the text is copied again as far as that. */
+static void explain(outliner *self, const json_error_t *error) {
+    begin(self, self->text, self->failure);
+    size_t line = 1;
+    for (const char *counted = self->at;
+         self->length < (size_t)error->position && self->at < self->text.end;) {
+        for (; counted < self->at; counted++) {
+            line += *counted == '\n';
+        }
+        (void)copy_next(self);
+    }
+    fault_set(self->failure, HTTP_BAD_REQUEST, "the body is not valid JSON at line %zu: %s%s", line,
+              error->text,
+              json_error_code(error) == json_error_invalid_utf8 ? "; it must be UTF-8" : "");
+}
+
 json_t *outline_parse(span text, fault *failure) {
     outliner self; /* not zeroed, so that a short request touches little of the stack */
-    self.text = text;
-    self.at = text.at;
-    self.failure = failure;
-    self.depth = self.marks = self.length = 0;
-    if (text.end - text.at >= 3 && memcmp(text.at, "\xef\xbb\xbf", 3) == 0) {
-        self.at += 3; /* the byte order mark that Windows' tools write */
-    }
+    begin(&self, text, failure);
     while (self.at < text.end) {
         if (!copy_next(&self)) {
             return NULL;
@@ -95,7 +115,7 @@ json_t *outline_parse(span text, fault *failure) {
     json_error_t error;
     json_t *tree = json_loadb(self.copy, self.length, JSON_REJECT_DUPLICATES, &error);
     if (!tree) {
-        fault_set(failure, HTTP_BAD_REQUEST, "the body is not valid JSON: %s", error.text);
+        explain(&self, &error);
     } else if (!json_is_object(tree)) {
         fault_set(failure, HTTP_BAD_REQUEST, "the body must be a JSON object");
         json_decref(tree);

@@ -1,6 +1,7 @@
 /* The Open Inference Protocol's request, with Triton's binary tensors and schedule policy. */
 #include "request.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,14 +29,23 @@ static const char *type_name(json_type type) {
                                   : "true or false";
 }
 
+/* Some encoders write every number with a point. 0 for NULL, and -1 for what is not whole. */
+static json_int_t whole_number(const json_t *member) {
+    if (!json_is_real(member)) {
+        return !member || json_is_integer(member) ? json_integer_value(member) : -1;
+    }
+    double real = json_real_value(member);
+    return real >= 0 && real < 0x1p63 && real == floor(real) ? (json_int_t)real : -1;
+}
+
 /* An optional member; `found` is NULL if it is missing or null. JSON_TRUE stands for a boolean. */
 static bool find(const json_t *object, const char *key, json_type type, const json_t **found,
                  fault *failure) {
     const json_t *member = json_object_get(object, key);
     *found = json_is_null(member) ? NULL : member;
-    bool fits = !*found || (type == JSON_TRUE
-                                ? json_is_boolean(member)
-                                : json_typeof(member) == type && json_integer_value(member) >= 0);
+    bool fits = !*found || (type == JSON_TRUE      ? json_is_boolean(member)
+                            : type == JSON_INTEGER ? whole_number(member) >= 0
+                                                   : json_typeof(member) == type);
     return fits || REFUSE(failure, HTTP_BAD_REQUEST, "\"%s\" must be %s", key, type_name(type));
 }
 
@@ -153,7 +163,7 @@ static bool parse_tensor(parser *self, const json_t *input, sl_value **value) {
     span array;
     return outline_array(self->json, data, &array)
                ? take_text(self, dtype, &size, array, value)
-               : take_binary(self, dtype, &size, (size_t)json_integer_value(binary_size), value);
+               : take_binary(self, dtype, &size, (size_t)whole_number(binary_size), value);
 }
 
 static bool parse_name(parser *self, const json_t *port, const char *list, char **name) {
@@ -228,11 +238,11 @@ static bool parse_parameters(parser *self, const json_t *tree) {
         !find(parameters, "binary_data_output", JSON_TRUE, &binary, self->failure)) {
         return false;
     }
-    json_int_t level = json_integer_value(priority);
+    json_int_t level = whole_number(priority);
     self->parsed->priority = level == 0              ? DEFAULT_PRIORITY
                              : level > LAST_PRIORITY ? LAST_PRIORITY
                                                      : (int)level;
-    self->parsed->timeout_ms = (double)json_integer_value(timeout) / 1000; /* from microseconds */
+    self->parsed->timeout_ms = (double)whole_number(timeout) / 1000; /* from microseconds */
     self->parsed->binary_outputs = json_is_true(binary);
     return true;
 }

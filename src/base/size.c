@@ -5,10 +5,27 @@
 #include <string.h>
 #include <strings.h>
 
-#define SPACES " \t\r\n"
-
 static bool is_digit(char character) {
     return character >= '0' && character <= '9';
+}
+
+/* Also the no-break and thin spaces of text that was copied from a page, and a byte order mark. */
+static size_t blank_length(const char *text) {
+    static const char *const blanks[] = {" ",      "\t",     "\r",     "\n",
+                                         "\u00a0", "\u2009", "\u202f", "\ufeff"};
+    for (size_t i = 0; i < SL_COUNT_OF(blanks); i++) {
+        if (strncmp(text, blanks[i], strlen(blanks[i])) == 0) {
+            return strlen(blanks[i]);
+        }
+    }
+    return 0;
+}
+
+static const char *skip_blanks(const char *text) {
+    while (blank_length(text)) {
+        text += blank_length(text);
+    }
+    return text;
 }
 
 /* The power of two that a unit stands for, or -1. */
@@ -36,7 +53,7 @@ sl_status sl_size_parse(const char *text, size_t *bytes) {
     enum {
         MOST_DIGITS = 19
     }; /* so that they fit 64 bits */
-    const char *at = text + strspn(text, SPACES);
+    const char *at = skip_blanks(text);
     unsigned __int128 digits = 0;
     uint64_t divisor = 1;
     int count = 0;
@@ -51,10 +68,13 @@ sl_status sl_size_parse(const char *text, size_t *bytes) {
             break;
         }
     }
-    at += strspn(at, SPACES);
-    size_t length = strcspn(at, SPACES);
+    at = skip_blanks(at);
+    size_t length = 0;
+    while (at[length] && !blank_length(at + length)) {
+        length++;
+    }
     int shift = unit_shift(at, length);
-    bool ends = !at[length + strspn(at + length, SPACES)];
+    bool ends = !*skip_blanks(at + length);
     if (count == 0 || shift < 0 || !ends || (shift == 0 && digits % divisor != 0)) {
         return sl_fail(SL_CODE_ARGUMENT,
                        "\"%s\" is not a size; write bytes, or a number with K, M or G, such as "

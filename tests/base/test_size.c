@@ -21,6 +21,15 @@ static void every_spelling_of_a_unit_is_a_power_of_1024(void **state) {
     assert_int_equal(parsed("8G"), 8589934592);
 }
 
+static void blanks_may_come_from_a_file_or_a_page(void **state) {
+    (void)state;
+    const char *forms[] = {"64M\r\n", "\ufeff64M", "64\u00a0MB", "64\u202fMiB\u00a0",
+                           "\t64\u2009m"};
+    for (size_t i = 0; i < SL_COUNT_OF(forms); i++) {
+        assert_int_equal(parsed(forms[i]), 67108864);
+    }
+}
+
 static void fractions_are_exact_and_round_up(void **state) {
     (void)state;
     assert_int_equal(parsed("1.5G"), 1610612736);
@@ -57,6 +66,7 @@ static void a_printed_size_is_enough_when_read_back(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_spelling_of_a_unit_is_a_power_of_1024),
+        cmocka_unit_test(blanks_may_come_from_a_file_or_a_page),
         cmocka_unit_test(fractions_are_exact_and_round_up),
         cmocka_unit_test(what_is_not_a_size_is_refused_and_changes_nothing),
         cmocka_unit_test(a_printed_size_is_enough_when_read_back),
