@@ -48,7 +48,8 @@ target_link_libraries(test_runtime_exit PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(test_runtime_exit PRIVATE SHARED_LIBRARY="$<TARGET_FILE:sluice_shared>")
 
 # Run by python/test_faults.py.
-add_executable(fault_sweep faults/faults.c faults/scenarios.c faults/sweep.c)
+file(GLOB fault_sources CONFIGURE_DEPENDS faults/*.c)
+add_executable(fault_sweep ${fault_sources})
 target_link_libraries(fault_sweep PRIVATE test_support)
 foreach(name malloc posix_memalign free mmap64 munmap sl_arena_allocate pread64 preadv64v2 pwrite64
              fallocate64 fsync rename pthread_create pthread_join)

@@ -10,10 +10,11 @@
 
 #include "base/arena.h"
 
-const char *const fault_names[FAULT_KINDS] = {"memory", "arena", "read", "write", "thread", "step"};
+const char *const fault_names[FAULT_KINDS] = {"memory", "arena", "read", "write", "thread"};
 
 static atomic_int armed = FAULT_KINDS;
 static atomic_long calls, first, last;
+static void (*watch)(void); /* set before any thread starts */
 static atomic_long blocks, mapped_bytes, threads;
 
 void fault_arm(fault_kind kind, long nth, bool lasts) {
@@ -28,7 +29,14 @@ long fault_disarm(void) {
     return calls;
 }
 
-bool fault_strikes(fault_kind kind) {
+void fault_watch(void (*watcher)(void)) {
+    watch = watcher;
+}
+
+static bool strikes(fault_kind kind) {
+    if (watch && kind != FAULT_ARENA && kind != FAULT_THREAD) {
+        watch();
+    }
     if (armed != (int)kind) {
         return false;
     }
@@ -45,9 +53,9 @@ holdings fault_holdings(void) {
 }
 
 static bool refuses(fault_kind kind, int error) {
-    bool strikes = fault_strikes(kind);
-    errno = strikes ? error : errno;
-    return strikes;
+    bool fails = strikes(kind);
+    errno = fails ? error : errno;
+    return fails;
 }
 
 // NOLINTBEGIN(*-reserved-identifier,cert-dcl*,*-macro-parentheses): the linker chooses the names
@@ -63,8 +71,7 @@ WRAP(void *, malloc, size_t bytes) {
 }
 
 WRAP(int, posix_memalign, void **block, size_t alignment, size_t bytes) {
-    int error =
-        fault_strikes(FAULT_MEMORY) ? ENOMEM : __real_posix_memalign(block, alignment, bytes);
+    int error = strikes(FAULT_MEMORY) ? ENOMEM : __real_posix_memalign(block, alignment, bytes);
     blocks += error == 0;
     return error;
 }
@@ -88,8 +95,8 @@ WRAP(int, munmap, void *pages, size_t bytes) {
 }
 
 WRAP(sl_status, sl_arena_allocate, sl_arena *arena, size_t count, size_t size, void *pointer) {
-    return fault_strikes(FAULT_ARENA) ? sl_status_create(SL_CODE_SYSTEM, "out of memory")
-                                      : __real_sl_arena_allocate(arena, count, size, pointer);
+    return strikes(FAULT_ARENA) ? sl_status_create(SL_CODE_SYSTEM, "out of memory")
+                                : __real_sl_arena_allocate(arena, count, size, pointer);
 }
 
 WRAP(ssize_t, pread64, int file, void *to, size_t bytes, off_t offset) {
@@ -121,7 +128,7 @@ WRAP(int, rename, const char *from, const char *to) {
 WRAP(int, pthread_create, pthread_t *thread, const pthread_attr_t *how, void *(*start)(void *),
      void *argument) {
     int error =
-        fault_strikes(FAULT_THREAD) ? EAGAIN : __real_pthread_create(thread, how, start, argument);
+        strikes(FAULT_THREAD) ? EAGAIN : __real_pthread_create(thread, how, start, argument);
     threads += error == 0;
     return error;
 }

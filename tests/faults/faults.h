@@ -11,7 +11,6 @@ typedef enum fault_kind {
     FAULT_READ,
     FAULT_WRITE, /* also reserving, syncing and naming a file */
     FAULT_THREAD,
-    FAULT_STEP, /* not a call of the library's: whoever observes a run asks, and cancels it */
     FAULT_KINDS
 } fault_kind;
 
@@ -23,7 +22,8 @@ void fault_arm(fault_kind kind, long nth, bool lasts);
 /* Returns how many calls of that kind there have been. */
 long fault_disarm(void);
 
-bool fault_strikes(fault_kind kind);
+/* Has `watcher` called before each allocation from the system, each read and each write. */
+void fault_watch(void (*watcher)(void));
 
 typedef struct holdings {
     long blocks, mapped_bytes, threads, descriptors;

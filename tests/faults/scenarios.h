@@ -4,21 +4,27 @@
 
 #include "sluice/sluice.h"
 
-#define SAVED_MODEL "saved.onnx" /* these two in the current folder */
-#define SAVED_CHECKPOINT "saved.safetensors"
+enum {
+    MOST_RESULTS = 32
+};
+
+/* The digest of each value that has been got, and of the saved files after each save. */
+typedef struct transcript {
+    size_t count;
+    uint64_t results[MOST_RESULTS];
+} transcript;
 
 typedef struct scene {
     sl_runtime *runtime;
     const char *model; /* a path; it takes "x" and has one output */
     const sl_value *x;
-    uint64_t digest; /* of every value obtained */
+    transcript got;
+    uint64_t saved; /* the digest of the saved files, as of the last save that succeeded */
 } scene;
 
 typedef sl_status scenario(scene *self);
 
 /* NULL if there is none of this name. */
 scenario *scenario_find(const char *name);
-
-uint64_t digest_of(uint64_t digest, const void *bytes, size_t count);
 
 #endif

@@ -1,34 +1,42 @@
-/* Fails each call that a scenario makes, in turn, each time in a process of its own.
+/* Fails each call that a scenario makes, and interrupts it at each moment, in turn, each time in a
+ * process of its own.
  *
- *     fault_sweep SCENARIO MODEL INPUT.npy MEMORY SAMPLE
+ *     fault_sweep SCENARIO MODEL INPUT.npy MEMORY SAMPLE [KIND]
  *
- * SAMPLE is how many calls of each kind to fail, chosen by a fixed seed, or 0 for all. Every trial
- * must succeed with the right bits or give an error of the fault's kind. Either way, its files must
- * be whole, the same Runtime must then do the work right, and nothing may be left. It writes in the
- * current folder, and prints one line of JSON. */
+ * SAMPLE is how many calls or moments of each kind to try, chosen by a fixed seed, or 0 for all.
+ * Every trial must succeed or give an error of its kind. Either way, what it got must have the
+ * right bits, the saved files must be those of its last save that succeeded, the same Runtime (or a
+ * new one, if that was ended) must then do the work right, and nothing may be left. It writes in
+ * the current folder, and prints one line of JSON. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include "faults/digest.h"
 #include "faults/faults.h"
+#include "faults/interruptions.h"
 #include "faults/scenarios.h"
 #include "support/check.h"
+#include "support/process.h"
 
 enum {
     HANG_SECONDS = 60,
-    SAVED_FILES = 2
+    KINDS = FAULT_KINDS + MEANS_COUNT
 };
 
-static const char *const saved_files[SAVED_FILES] = {SAVED_MODEL, SAVED_CHECKPOINT};
+typedef struct trial {
+    int kind;   /* a fault_kind; or FAULT_KINDS and a means */
+    long nth;   /* 0 for none */
+    bool lasts; /* see fault_arm */
+} trial;
 
 /* What a child tells its parent. */
 typedef struct findings {
     long calls;
     bool has_failed;
-    uint64_t digest, file_digests[SAVED_FILES];
+    transcript first, again;
     holdings left;
     sl_stats stats;
 } findings;
@@ -41,6 +49,18 @@ typedef struct sweep {
     findings clean;
 } sweep;
 
+static bool is_fault(int kind) {
+    return kind < FAULT_KINDS;
+}
+
+static means means_of(int kind) {
+    return is_fault(kind) ? MEANS_COUNT : (means)(kind - FAULT_KINDS);
+}
+
+static const char *name_of(int kind) {
+    return is_fault(kind) ? fault_names[kind] : means_names[means_of(kind)];
+}
+
 static void require(bool holds, const char *what, sl_status status) {
     if (!holds) {
         (void)fprintf(stderr, "%s. %s\n", what, sl_status_message(status));
@@ -48,120 +68,132 @@ static void require(bool holds, const char *what, sl_status status) {
     }
 }
 
-/* 0 if there is no such file. */
-static uint64_t digest_of_file(const char *path) {
-    FILE *file = fopen(path, "rb");
-    if (!file) {
-        return 0;
-    }
-    uint64_t digest = 1;
-    char piece[4096];
-    while (!feof(file) && !ferror(file)) {
-        digest = digest_of(digest, piece, fread(piece, 1, sizeof piece, file));
-    }
-    (void)fclose(file);
-    return digest;
-}
-
-static bool is_of_kind(sl_status status, fault_kind kind) {
-    static const sl_code codes[FAULT_KINDS] = {SL_CODE_SYSTEM, SL_CODE_SYSTEM, SL_CODE_IO,
-                                               SL_CODE_IO,     SL_CODE_SYSTEM, SL_CODE_CANCELLED};
+static bool is_of_kind(sl_status status, int kind) {
     sl_code code = sl_status_code(status);
-    /* With no disk to swap to, the limit may be too small. */
-    return code == codes[kind] || (kind == FAULT_WRITE && code == SL_CODE_BUDGET);
+    switch (kind) {
+    case FAULT_MEMORY:
+    case FAULT_ARENA:
+    case FAULT_THREAD: return code == SL_CODE_SYSTEM;
+    case FAULT_READ: return code == SL_CODE_IO;
+    case FAULT_WRITE: /* with no disk to swap to, the limit may be too small */
+        return code == SL_CODE_IO || code == SL_CODE_BUDGET;
+    default: return code == SL_CODE_CANCELLED || code == SL_CODE_STATE;
+    }
 }
 
-static void attempt(const sweep *self, fault_kind kind, long nth, bool lasts) {
-    findings *found = self->shared;
-    scene first = self->setting;
-    fault_arm(kind, nth, lasts);
-    sl_status status = sl_runtime_create(&self->options, &first.runtime);
-    status = status ? status : self->work(&first);
-    found->calls = fault_disarm();
-    found->has_failed = status != SL_OK;
-    require(!status || (nth > 0 && is_of_kind(status, kind)), "an error of another kind", status);
-    sl_status_release(status);
-    for (int i = 0; i < SAVED_FILES; i++) {
-        found->file_digests[i] = digest_of_file(saved_files[i]);
-        (void)unlink(saved_files[i]);
-    }
+static sl_status perform(const sweep *self, scene *at) {
+    reset_saved();
+    at->saved = digest_of_saved();
+    sl_status status = at->runtime ? SL_OK : sl_runtime_create(&self->options, &at->runtime);
+    target_offer(TARGET_RUNTIME, at->runtime);
+    status = status ? status : self->work(at);
+    require(at->saved == digest_of_saved(), "the files are not those of the last save", status);
+    return status;
+}
 
+/* Gives the Runtime, unless it has been ended. */
+static sl_runtime *perform_with_trouble(const sweep *self, trial what) {
+    findings *found = self->shared;
+    means how = means_of(what.kind);
+    scene first = self->setting;
+    if (is_fault(what.kind)) {
+        fault_arm((fault_kind)what.kind, what.nth, what.lasts);
+    } else {
+        interruption_arm(how, what.nth);
+    }
+    sl_status status = perform(self, &first);
+    found->calls = is_fault(what.kind) ? fault_disarm() : interruption_disarm();
+    found->has_failed = status != SL_OK;
+    found->first = first.got;
+    require(!status || (what.nth > 0 && is_of_kind(status, what.kind)), "an error of another kind",
+            status);
+    sl_status_release(status);
+    if (how == MEANS_ABANDON) {
+        sl_teardown();
+    }
+    if (how == MEANS_ABANDON || how == MEANS_STOP || how == MEANS_TEARDOWN) {
+        sl_runtime_release(first.runtime);
+        return NULL;
+    }
+    return first.runtime;
+}
+
+static void attempt(const sweep *self, trial what) {
+    findings *found = self->shared;
     scene again = self->setting;
-    again.runtime = first.runtime;
-    status = again.runtime ? SL_OK : sl_runtime_create(&self->options, &again.runtime);
-    status = status ? status : self->work(&again);
+    again.runtime = perform_with_trouble(self, what);
+    sl_status status = perform(self, &again);
     require(!status, "the Runtime does not work afterwards", status);
-    require(found->has_failed || first.digest == again.digest, "a wrong value", SL_OK);
-    found->digest = again.digest;
+    found->again = again.got;
     found->stats.size = sizeof found->stats;
     sl_runtime_stats(again.runtime, &found->stats);
     sl_runtime_release(again.runtime);
     found->left = fault_holdings();
 }
 
-static bool survives(const sweep *self, fault_kind kind, long nth, bool lasts) {
-    for (int i = 0; i < SAVED_FILES; i++) {
-        (void)unlink(saved_files[i]);
-    }
+static bool survives(const sweep *self, trial what) {
     pid_t child = fork();
     if (child == 0) {
         alarm(HANG_SECONDS);
-        attempt(self, kind, nth, lasts);
+        attempt(self, what);
         _exit(0);
     }
-    int status = 1;
-    return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+    return await_child(child) == 0;
+}
+
+static bool agrees(const transcript *got, const transcript *right, bool is_whole) {
+    return (is_whole ? got->count == right->count : got->count <= right->count) &&
+           memcmp(got->results, right->results, got->count * sizeof *got->results) == 0;
 }
 
 /* NULL if nothing is wrong. */
-static const char *trial(const sweep *self, fault_kind kind, long nth, bool lasts) {
-    if (!survives(self, kind, nth, lasts)) {
+static const char *judge(const sweep *self, trial what) {
+    if (!survives(self, what)) {
         return "it failed, crashed or hung";
     }
     const findings *found = self->shared;
-    for (int i = 0; i < SAVED_FILES; i++) {
-        uint64_t digest = found->file_digests[i];
-        if (digest != self->clean.file_digests[i] && (digest || !found->has_failed)) {
-            return "a saved file is wrong";
-        }
+    if (!agrees(&found->first, &self->clean.again, !found->has_failed)) {
+        return "a wrong value or file";
     }
-    if (found->digest != self->clean.digest) {
-        return "a wrong value afterwards";
+    if (!agrees(&found->again, &self->clean.again, true)) {
+        return "a wrong value or file afterwards";
     }
     return memcmp(&found->left, &self->clean.left, sizeof found->left) != 0 ? "a leak" : NULL;
 }
 
 /* Returns how many trials went wrong. */
-static long sweep_kind(sweep *self, fault_kind kind, long sample) {
-    require(survives(self, kind, 0, false), "it fails with no fault", SL_OK);
+static long sweep_kind(sweep *self, int kind, long sample) {
+    require(survives(self, (trial){.kind = kind}), "it fails with no fault", SL_OK);
     self->clean = *self->shared;
     long calls = self->clean.calls;
     long chosen = sample > 0 && sample < calls ? sample : calls;
+    long variants = is_fault(kind) ? 2 : 1;
     long errors = 0;
     long wrong = 0;
     uint64_t seed = 1;
     for (long i = 0; i < chosen; i++) {
         long start = i * calls / chosen;
         long nth = 1 + start + (long)(random_next(&seed) >> 1) % ((i + 1) * calls / chosen - start);
-        for (int lasts = 0; lasts < 2; lasts++) {
-            const char *problem = trial(self, kind, nth, lasts);
+        for (long lasts = 0; lasts < variants; lasts++) {
+            const char *problem = judge(self, (trial){kind, nth, lasts});
             errors += self->shared->has_failed;
             wrong += problem != NULL;
             if (problem) {
-                (void)fprintf(stderr, "%s %ld%s: %s\n", fault_names[kind], nth,
-                              lasts ? " and on" : "", problem);
+                (void)fprintf(stderr, "%s %ld%s: %s\n", name_of(kind), nth, lasts ? " and on" : "",
+                              problem);
             }
         }
     }
-    printf("\"%s\": {\"calls\": %ld, \"trials\": %ld, \"errors\": %ld}, ", fault_names[kind], calls,
-           2 * chosen, errors);
+    printf("\"%s\": {\"calls\": %ld, \"trials\": %ld, \"errors\": %ld}, ", name_of(kind), calls,
+           variants * chosen, errors);
     (void)fflush(stdout);
     return wrong;
 }
 
 int main(int count, char **arguments) {
-    require(count == 6 && scenario_find(arguments[1]),
-            "usage: fault_sweep run|channel|train MODEL INPUT.npy MEMORY SAMPLE", SL_OK);
+    require((count == 6 || count == 7) && scenario_find(arguments[1]),
+            "usage: fault_sweep load|run|channel|train|save MODEL INPUT.npy MEMORY SAMPLE [KIND]",
+            SL_OK);
     sl_value *x = NULL;
     sl_status status = sl_value_read(arguments[3], &x);
     sweep self = {.work = scenario_find(arguments[1]),
@@ -173,8 +205,10 @@ int main(int count, char **arguments) {
     require(!status && self.shared != MAP_FAILED, "it cannot start", status);
     printf("{");
     long wrong = 0;
-    for (fault_kind kind = 0; kind < FAULT_KINDS; kind++) {
-        wrong += sweep_kind(&self, kind, strtol(arguments[5], NULL, 10));
+    for (int kind = 0; kind < KINDS; kind++) {
+        if (count == 6 || strcmp(arguments[6], name_of(kind)) == 0) {
+            wrong += sweep_kind(&self, kind, strtol(arguments[5], NULL, 10));
+        }
     }
     printf("\"bytes_spilled\": %llu}\n", (unsigned long long)self.clean.stats.bytes_spilled);
     sl_value_release(x);

@@ -1,4 +1,4 @@
-"""Fails each allocation, read, write and thread start in turn, and cancels at each step.
+"""Fails each allocation, read, write and thread start in turn, and ends the work at each moment.
 
 tests/faults/sweep.c says what must hold. `make test-faults` tries every call; here it is a sample.
 """
@@ -8,6 +8,7 @@ import os
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 from modules import node, normal, port, write
 from onnx import TensorProto, helper
@@ -61,6 +62,13 @@ def crossing(path, shape):
     return write(path, nodes, {name: x / 20 for name, x in weights.items()}, shape)
 
 
+def external(path, shape):
+    """Its weights are in a file of their own."""
+    model = onnx.load(crossing(path, shape))
+    onnx.save(model, path, save_as_external_data=True, location="weights.bin")
+    return path
+
+
 def looping(path, shape):
     """A loop that grows a sequence, and then a shape that depends on data."""
     flag, count = TensorProto.BOOL, TensorProto.INT64
@@ -89,6 +97,7 @@ def looping(path, shape):
 @pytest.mark.parametrize(
     ("scenario", "make", "shape", "memory", "spills"),
     [
+        ("load", external, [4, 8], "16M", False),
         ("run", network, [1, 3, 32, 32], "1G", False),
         ("run", network, [1, 3, 96, 96], None, False),
         ("run", crossing, [1536, 4], None, True),
@@ -96,6 +105,7 @@ def looping(path, shape):
         ("channel", crossing, [192, 256], "3M", True),
         ("train", network, [2, 3, 32, 32], "1G", False),
         ("train", network, [2, 3, 40, 40], "4M", True),
+        ("save", external, [4, 8], "16M", False),
     ],
 )
 def test_every_fault_gives_the_answer_or_an_error(
@@ -103,6 +113,7 @@ def test_every_fault_gives_the_answer_or_an_error(
 ):
     model = make(tmp_path / "model.onnx", shape)
     np.save(tmp_path / "x.npy", normal(0, *shape))
+    given = {each.name for each in tmp_path.iterdir()}
     if memory is None:  # the executable's figure, less its own allowance beyond a Runtime's
         stated = json.loads(cli("inspect", model, "--json", "--threads=2").stdout)
         memory = str(stated["minimum_memory_bytes"] - (10 << 18))
@@ -117,7 +128,8 @@ def test_every_fault_gives_the_answer_or_an_error(
     assert found["memory"]["errors"] > 0
     assert found["arena"]["errors"] > 0
     assert found["thread"]["trials"] > 0
-    assert (found["step"]["errors"] > 0) == (scenario == "run")
-    assert (found["write"]["trials"] > 0) == (spills or scenario == "train")
-    left = {each.name for each in tmp_path.iterdir()}
-    assert left <= {"model.onnx", "x.npy", "saved.onnx", "saved.safetensors"}
+    assert (found["write"]["trials"] > 0) == (spills or scenario in ("train", "save"))
+    means = ["cancel", "evict"] if scenario in ("load", "run") else ["close", "release", "abandon"]
+    for each in [*means, "stop", "teardown"]:
+        assert found[each]["errors"] > 0, each
+    assert {each.name for each in tmp_path.iterdir()} == given | {"saved"}
