@@ -3,6 +3,7 @@
 #include "channel/levels.h"
 
 #include "channel/channel.h"
+#include "channel/remote.h"
 
 static bool takes_up(const sl_room *room) {
     return room->address && !sl_room_is_foreign(room);
@@ -77,27 +78,41 @@ static void await_quiet(sl_channel *channel, const sl_cell *cell) {
     }
 }
 
-/* From the nearest copy. For a device that is the host's, which is pinned. */
-static sl_status fill(sl_channel *channel, sl_cell *cell, uint32_t device, char *to) {
-    const char *from = device ? cell->host.address : cell->remote.address;
+/* From the nearest copy. For a device that is the host's, which is pinned. There is no marker if
+ * the file was the nearest, and the file's copy of a wanted cell stays. */
+static sl_status fill(sl_channel *channel, sl_cell *cell, uint32_t device, sl_marker *marker,
+                      char *to) {
+    const char *from = device ? cell->host.address : marker ? cell->remote.address : NULL;
     bool goes_up = device || !from;
     sl_observed span;
     begin_move(channel, cell, &span, !goes_up ? "Download" : device ? "Upload" : "SwapIn");
     sl_status status =
-        from ? sl_room_copy(channel, cell->device, device ? SL_HOST_TO_DEVICE : SL_DEVICE_TO_HOST,
-                            to, from, cell->bytes)
+        from ? sl_remote_copy(marker, device ? SL_HOST_TO_DEVICE : SL_DEVICE_TO_HOST, to, from,
+                              cell->bytes)
              : sl_extent_read(&channel->slots.file, cell->slot.offset, to, cell->bytes);
     end_move(channel, cell, &span);
     channel->host.counts->swapped_in += !status && goes_up;
     return status;
 }
 
+/* Unlocks. */
+static sl_status take_marker(sl_channel *channel, const sl_cell *cell, sl_marker **marker) {
+    sl_channel_unlock(channel);
+    sl_status status = sl_remote_take_marker(channel, cell->device, marker);
+    sl_lock(&channel->lock);
+    return status;
+}
+
 static sl_status bring(sl_channel *channel, sl_cell *cell, uint32_t device) {
     sl_room room = {0};
+    sl_marker *marker = NULL;
     SL_TRY(sl_room_take(channel, device, cell->bytes, &room));
+    bool reads_file = !device && cell->is_filed && !cell->remote.address;
+    sl_status status = reads_file ? SL_OK : take_marker(channel, cell, &marker);
     await_quiet(channel, cell);
     bool is_missing = !sl_cell_room(cell, device)->address; /* or another thread has been first */
-    sl_status status = is_missing ? fill(channel, cell, device, room.address) : SL_OK;
+    status = !status && is_missing ? fill(channel, cell, device, marker, room.address) : status;
+    sl_marker_return(marker);
     if (is_missing && !status) {
         sl_cell_move_in(channel, cell, device, room);
     } else {

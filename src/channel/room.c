@@ -1,8 +1,7 @@
-/* Taking and giving back memory at each level, and working on a device's. */
+/* Taking and giving back memory, on the host or on a device. */
 #include "channel/room.h"
 
 #include "channel/channel.h"
-#include "task/signal.h"
 
 /* Even an empty cell needs an address, which is how it is known to be there. */
 static char nothing[SL_CACHE_LINE];
@@ -92,37 +91,4 @@ void sl_parcels_release(sl_parcel *departed) {
         departed = parcel->next;
         sl_held_release(&parcel->held);
     }
-}
-
-/* Takes over the marker, and the result of queueing the work before it. */
-static sl_status await_stream(sl_marker *marker, sl_status status) {
-    if (!status) {
-        sl_signal reached;
-        sl_signal_init(&reached);
-        sl_marker_place(marker, &reached.task);
-        sl_signal_await(&reached);
-        status = marker->status;
-        marker->status = SL_OK;
-    }
-    status = sl_status_within(status, "device \"%s\"", marker->stream->device->name);
-    sl_marker_return(marker);
-    return status;
-}
-
-static sl_status take_marker(sl_channel *channel, uint32_t device, sl_marker **marker) {
-    return sl_marker_take(sl_device_pick_stream(&channel->host.places[device]->device), marker);
-}
-
-sl_status sl_room_copy(sl_channel *channel, uint32_t device, sl_direction direction, void *to,
-                       const void *from, size_t bytes) {
-    sl_marker *marker = NULL;
-    SL_TRY(take_marker(channel, device, &marker));
-    return await_stream(marker, sl_stream_copy(marker->stream, direction, to, from, bytes));
-}
-
-sl_status sl_room_launch(sl_channel *channel, uint32_t device, const sl_operation *operation,
-                         void *const *addresses) {
-    sl_marker *marker = NULL;
-    SL_TRY(take_marker(channel, device, &marker));
-    return await_stream(marker, sl_stream_launch(marker->stream, operation, addresses));
 }

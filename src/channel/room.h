@@ -31,13 +31,7 @@ sl_status sl_room_wrap(sl_channel *channel, void *address, sl_room *room);
 /* Leaves it empty, as it may be already. */
 void sl_room_give(sl_channel *channel, size_t bytes, sl_room *room);
 
-/* The rest are called without the lock. */
+/* Without the lock. */
 void sl_parcels_release(sl_parcel *departed);
-
-/* These queue work on a stream of a device, and wait for its end. */
-sl_status sl_room_copy(sl_channel *channel, uint32_t device, sl_direction direction, void *to,
-                       const void *from, size_t bytes);
-sl_status sl_room_launch(sl_channel *channel, uint32_t device, const sl_operation *operation,
-                         void *const *addresses);
 
 #endif
