@@ -205,12 +205,35 @@ void sl_channel_unreference(sl_channel *channel) {
     sl_runtime_release(runtime);
 }
 
-/* Behind the worker's last spell, and with no caller left to give it another. */
 static void release_on_worker(sl_task *task, unsigned seat) {
     (void)seat;
     sl_channel *channel = SL_CONTAINER_OF(task, sl_channel, last_task);
     sl_status_release(shut(channel));
+    channel->host.calls->end_work(channel->host.runtime);
     sl_channel_unreference(channel);
+}
+
+/* False if the worker has ended, or is about to: there is then nothing to wait for. */
+static bool leave_to_worker(sl_channel *channel) {
+    const sl_host *host = &channel->host;
+    if (!host->calls->begin_closing(host->runtime)) {
+        return false;
+    }
+    sl_lock(&channel->lock);
+    channel->queue.is_sealed = true; /* a module's call may still be in progress */
+    sl_unlock(&channel->lock);
+    channel->last_task.run = release_on_worker;
+    if (sl_worker_start_and_post(&channel->worker, &channel->last_task)) {
+        return true;
+    }
+    host->calls->end_work(host->runtime);
+    return false;
+}
+
+static bool may_wait_for_worker(const sl_channel *channel) {
+    sl_status refusal = check_usable(channel, SL_TO_WAIT);
+    sl_status_release(refusal);
+    return !refusal && sl_worker_current() != &channel->worker;
 }
 
 void sl_channel_release(sl_channel *channel) {
@@ -218,13 +241,10 @@ void sl_channel_release(sl_channel *channel) {
         return;
     }
     if (!sl_channel_is_inherited(channel)) {
-        sl_status must_not_wait = check_usable(channel, SL_TO_WAIT);
-        sl_status_release(must_not_wait);
-        channel->last_task.run = release_on_worker;
-        if (must_not_wait && sl_worker_start_and_post(&channel->worker, &channel->last_task)) {
+        if (!may_wait_for_worker(channel) && leave_to_worker(channel)) {
             return;
         }
-        sl_status_release(shut(channel)); /* with no worker there is nothing to wait for */
+        sl_status_release(shut(channel));
     }
     sl_channel_unreference(channel);
 }

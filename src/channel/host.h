@@ -31,8 +31,10 @@ typedef struct sl_host_calls {
 
     sl_status (*reach_device)(sl_runtime *runtime, const char *name, uint32_t *index);
 
-    /* Around a spell of the worker's, so that a stop waits for it. Any time. */
+    /* Around a spell of the worker's, so that a stop or a teardown waits for it. The second way to
+     * begin is allowed after a stop, and is false only once the threads are ending. Any time. */
     sl_status (*begin_work)(sl_runtime *runtime);
+    bool (*begin_closing)(sl_runtime *runtime);
     void (*end_work)(sl_runtime *runtime);
 
     /* Takes turns with runs and other channels: see sl_turn_take. */

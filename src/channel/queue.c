@@ -45,6 +45,17 @@ static void work(sl_task *task, unsigned seat) {
     channel->host.calls->end_work(channel->host.runtime);
 }
 
+static sl_status begin_spell(sl_channel *channel) {
+    sl_commands *queue = &channel->queue;
+    if (queue->is_sealed) {
+        return sl_fail(SL_CODE_STATE, "the channel has been closed");
+    }
+    SL_TRY(channel->host.calls->begin_work(channel->host.runtime));
+    queue->is_working = true;
+    sl_worker_post(&channel->worker, &queue->spell);
+    return SL_OK;
+}
+
 sl_status sl_commands_open(sl_channel *channel, const sl_channel_options *options) {
     if (options->max_commands > MOST_COMMANDS) {
         return sl_fail(SL_CODE_ARGUMENT, "`max_commands` is %zu; the limit is %d",
@@ -99,11 +110,7 @@ sl_status sl_commands_issue(sl_channel *channel, sl_command_kind kind, sl_cell *
         /* For half of it, so that the two threads do not wake each other at every command. */
         sl_commands_await(channel, queue->issued - queue->capacity / 2, sl_now() + LONGEST_LULL);
     }
-    if (!queue->is_working) {
-        SL_TRY(channel->host.calls->begin_work(channel->host.runtime));
-        queue->is_working = true;
-        sl_worker_post(&channel->worker, &queue->spell);
-    }
+    SL_TRY(queue->is_working ? SL_OK : begin_spell(channel));
     sl_command *command = &queue->ring[queue->issued++ % queue->capacity];
     *command = (sl_command){.kind = kind,
                             .cell = cell,

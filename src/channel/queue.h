@@ -33,6 +33,8 @@ typedef struct sl_commands {
 
     sl_task spell; /* the worker's: it goes on until the ring is empty */
     bool is_working;
+    bool is_sealed; /* there can be no other spell, since the worker's next task closes the channel
+                     */
     sl_condition advanced;
     uint64_t wake_at; /* the least ticket that somebody is waiting for */
 } sl_commands;

@@ -73,18 +73,30 @@ static sl_status begin_work(sl_runtime *runtime) {
     return status;
 }
 
+static bool count_unless_ending(sl_runtime *runtime) {
+    SL_ASSERT_HELD(&runtime->lock);
+    runtime->requests += !runtime->closing;
+    return !runtime->closing;
+}
+
+static bool begin_closing(sl_runtime *runtime) {
+    sl_lock(&runtime->lock);
+    bool counts = count_unless_ending(runtime);
+    sl_unlock(&runtime->lock);
+    return counts;
+}
+
 /* It counts as a request, even after a stop: tensors can be read until the threads end. */
 static sl_status attempt(sl_runtime *runtime, sl_tenancy *tenancy, sl_attempt *function,
                          void *context) {
     sl_lock(&runtime->lock);
-    bool has_ended = runtime->closing;
-    runtime->requests += !has_ended;
+    bool counts = count_unless_ending(runtime);
     if (tenancy->visitors == 0) {
         sl_link_remove(&tenancy->link);
         sl_link_insert_before(&runtime->channels, &tenancy->link);
     }
     sl_unlock(&runtime->lock);
-    if (has_ended) {
+    if (!counts) {
         return sl_fail(SL_CODE_STATE, "the Runtime has shut down");
     }
     sl_status status = sl_turn_take(runtime, function, context);
@@ -111,6 +123,7 @@ static sl_host host_of(sl_runtime *runtime) {
                                         .find_operator = sl_runtime_find_operator,
                                         .limit_for = sl_budget_limit_for,
                                         .begin_work = begin_work,
+                                        .begin_closing = begin_closing,
                                         .end_work = sl_requests_retire,
                                         .attempt = attempt,
                                         .make_room = sl_channels_make_room,

@@ -50,14 +50,18 @@ sl_status sl_runtime_stop(sl_runtime *runtime, sl_stop_mode mode, sl_callback *c
     return SL_OK;
 }
 
-/* In reverse order of dependence. There are no requests left, and no releases. */
-static void end_threads(sl_runtime *runtime) {
+/* In reverse order of dependence. There are no releases left, and no requests but those that a
+ * channel may begin after a stop. False, with nothing ended, if they outlast the deadline. */
+static bool end_threads(sl_runtime *runtime, int64_t deadline) {
     sl_lock(&runtime->lock);
-    bool first = !runtime->closing;
-    runtime->closing = true;
+    while (runtime->requests > 0 && sl_wait(&runtime->changed, &runtime->lock, deadline)) {
+    }
+    bool idle = runtime->requests == 0;
+    bool first = idle && !runtime->closing;
+    runtime->closing |= idle;
     sl_unlock(&runtime->lock);
     if (!first) {
-        return;
+        return idle;
     }
     sl_channels_end_workers(runtime);
     sl_worker_stop(&runtime->callbacks);
@@ -71,11 +75,12 @@ static void end_threads(sl_runtime *runtime) {
     runtime->closed = true;
     sl_wake_all(&runtime->changed);
     sl_unlock(&runtime->lock);
+    return true;
 }
 
 static void destroy(sl_runtime *runtime) {
     sl_releaser_drain(&runtime->releaser, SL_NEVER);
-    end_threads(runtime);
+    end_threads(runtime, SL_NEVER);
     sl_lifetime_withdraw(runtime->resource);
     sl_runtime_free(runtime);
 }
@@ -155,10 +160,8 @@ static void tear_down(void *context) {
         return;
     }
     if (hold_unless_ending(runtime)) {
-        bool idle = await_requests(runtime, deadline) && drain_streams(runtime, deadline);
-        if (idle) {
-            end_threads(runtime);
-        }
+        bool idle = await_requests(runtime, deadline) && drain_streams(runtime, deadline) &&
+                    end_threads(runtime, deadline);
         drop(runtime, idle);
         return;
     }

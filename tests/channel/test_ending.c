@@ -149,6 +149,95 @@ static void a_channel_can_be_released_inside_its_own_operator(void **state) {
     latch_await(&the.stage.gate, 1);
 }
 
+static void in_a_deleter(void (*deleter)(void *context), void *context) {
+    static char byte;
+    sl_buffer *buffer = NULL;
+    MUST(sl_buffer_wrap(the.stage.runtime, 0, &byte, 1, deleter, context, &buffer));
+    sl_buffer_release(buffer);
+}
+
+static void *tear_down(void *unused) {
+    pthread_setname_np(pthread_self(), "ender");
+    latch_raise(&the.stage.entered);
+    sl_teardown();
+    return unused;
+}
+
+static void release_during_product(void *ender, const sl_observed *step) {
+    if (strcmp(step->type, "MatMul") != 0 || strcmp(step->node, "call") != 0) {
+        return;
+    }
+    in_a_deleter(release_channel, &the.stage.gate);
+    latch_await(&the.stage.gate, 1);
+    if (ender) {
+        REQUIRE(pthread_create(ender, NULL, tear_down, NULL) == 0);
+        latch_await(&the.stage.entered, 1);
+        await_threads_asleep("ender");
+    }
+}
+
+/* A teardown begins too, on a new thread, unless `ender` is NULL. */
+static void release_during_a_modules_call(pthread_t *ender) {
+    sl_observer observer = {sizeof observer, ender, .operator_start = release_during_product};
+    channel = open_channel(the.stage.runtime, (sl_channel_options){.observer = &observer});
+    temporary file = stage_file(STAGE_PRODUCT);
+    sl_module *module = NULL;
+    assert_ok(sl_module_load(channel, file.path, NULL, &module));
+    assert_int_equal(unlink(file.path), 0);
+    sl_named_tensor input = {"x", put_noise(channel, INTEGERS(1, STAGE_WIDTH), 1)};
+    sl_module_call call = {sizeof call, &input, .input_count = 1};
+    assert_fails(sl_module_run(module, &call, &(sl_handle){0}), SL_CODE_STATE, "closed");
+    sl_module_release(module);
+}
+
+static void a_release_inside_a_deleter_refuses_a_modules_call_that_has_begun(void **state) {
+    (void)state;
+    release_during_a_modules_call(NULL);
+}
+
+static void a_teardown_waits_for_a_release_that_was_left_to_the_worker(void **state) {
+    (void)state;
+    pthread_t ender;
+    release_during_a_modules_call(&ender);
+    pthread_join(ender, NULL);
+}
+
+static void release_once_teardown_waits(void *released) {
+    latch_await(&the.stage.entered, 1);
+    await_threads_asleep("ender");
+    release_channel(released);
+}
+
+/* By then the teardown has found no work in progress, and waits only for the deleter. */
+static void a_teardown_waits_for_a_release_that_a_deleter_begins_meanwhile(void **state) {
+    (void)state;
+    for (size_t round = 0; round < 20; round++) { /* the worker may be quick enough by chance */
+        the.channel = NULL;
+        in_a_deleter(release_once_teardown_waits, &the.stage.gate);
+        pthread_t ender;
+        assert_int_equal(pthread_create(&ender, NULL, tear_down, NULL), 0);
+        pthread_join(ender, NULL);
+        close_desk(NULL);
+        open_desk(NULL);
+    }
+}
+
+static void release_at_end(void *released, const sl_observed *step) {
+    if (strcmp(step->node, "compute") == 0) {
+        latch_await(&the.stage.entered, 1);
+        release_channel(released);
+    }
+}
+
+static void a_channel_can_be_released_by_its_observer_on_the_worker(void **state) {
+    (void)state;
+    sl_observer observer = {sizeof observer, &the.stage.gate, .operator_end = release_at_end};
+    channel = open_channel(the.stage.runtime, (sl_channel_options){.observer = &observer});
+    APPLY(channel, "Neg", put_ramp(channel, plain));
+    latch_raise(&the.stage.entered);
+    latch_await(&the.stage.gate, 1);
+}
+
 static void stop_with_work_queued(sl_stop_mode mode) {
     answer stopped = ANSWER_INITIALIZER;
     sl_handle earlier = APPLY(channel, "Neg", put_ramp(channel, plain));
@@ -264,6 +353,10 @@ int main(int count, char **arguments) {
         TEST(a_release_inside_a_deleter_returns_at_once_and_the_queue_still_runs),
         TEST(a_closed_channel_can_be_released_inside_a_deleter),
         TEST(a_channel_can_be_released_inside_its_own_operator),
+        TEST(a_release_inside_a_deleter_refuses_a_modules_call_that_has_begun),
+        TEST(a_teardown_waits_for_a_release_that_was_left_to_the_worker),
+        TEST(a_teardown_waits_for_a_release_that_a_deleter_begins_meanwhile),
+        TEST(a_channel_can_be_released_by_its_observer_on_the_worker),
         TEST(a_stop_drains_the_queue_and_leaves_tensors_readable),
         TEST(a_stop_that_cancels_fails_what_is_queued),
         TEST(after_a_fork_old_channels_fail_in_the_child_and_new_ones_work),
