@@ -12,7 +12,7 @@ extern "C" {
 #endif
 
 /* One step of an element-wise program. An operand is an input's number, or `input_count` plus the
- * number of an earlier instruction. docs/devices.md lists the functions. */
+ * number of an earlier instruction. backends/shared/elementwise.c has the functions. */
 typedef struct sl_instruction {
     const char *function;
     unsigned a, b; /* `b` is `a` if the function takes one operand */
