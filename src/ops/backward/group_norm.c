@@ -48,15 +48,6 @@ static sl_status backward_infer(sl_call *call) {
     return sl_infer_same(call);
 }
 
-static sl_layout backward_layout(const sl_call *call, size_t input) {
-    (void)call;
-    return input == SCALE ? SL_LAYOUT_DENSE : SL_LAYOUT_CHANNELS_LAST;
-}
-
-static void backward_arrange(sl_call *call) {
-    sl_tensor_set_channels_last(call->outputs[X]);
-}
-
 static sl_status backward_prepare(sl_call *call, sl_work *work) {
     work->cost = 4 * SL_COST_PER_ELEMENT * (double)sl_tensor_count(call->outputs[X]);
     sl_work_divide(work, 0, 1);
@@ -142,8 +133,8 @@ static const sl_op rows[] = {{
     .params_size = sizeof(backward_params),
     .parse = backward_parse,
     .infer = backward_infer,
-    .layout = backward_layout,
-    .arrange = backward_arrange,
+    .layout = sl_pixels_gradient_layout,
+    .arrange = sl_pixels_gradient_arrange,
     .prepare = backward_prepare,
     .footprint = backward_footprint,
     .run = backward_run,

@@ -67,3 +67,12 @@ void sl_pixels_measure(const sl_kernels *kernels, const sl_pixels *pixels) {
         pixels->dy_products[c] -= pixels->means[c] * pixels->dy_sums[c];
     }
 }
+
+sl_layout sl_pixels_gradient_layout(const sl_call *call, size_t input) {
+    (void)call;
+    return input == 1 ? SL_LAYOUT_DENSE : SL_LAYOUT_CHANNELS_LAST;
+}
+
+void sl_pixels_gradient_arrange(sl_call *call) {
+    sl_tensor_set_channels_last(call->outputs[0]);
+}

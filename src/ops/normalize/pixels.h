@@ -19,4 +19,8 @@ sl_pixels sl_pixels_of(const sl_job *job, int64_t rows);
 
 void sl_pixels_measure(const sl_kernels *kernels, const sl_pixels *pixels);
 
+/* For a row that takes x, a scale for each channel and dy, and whose first output is dx. */
+sl_layout sl_pixels_gradient_layout(const sl_call *call, size_t input);
+void sl_pixels_gradient_arrange(sl_call *call);
+
 #endif
