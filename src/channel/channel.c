@@ -1,81 +1,11 @@
-/* A channel's life, and what every call on it goes through. */
+/* A channel's life: opening it, closing it, and letting it go. */
 #include "channel/channel.h"
 
-#include <string.h>
-
 #include "base/options.h"
-#include "channel/levels.h"
 
 enum {
     DEFAULT_MAX_RECOMPUTES = 8
 };
-
-bool sl_channel_is_inherited(const sl_channel *channel) {
-    return channel->generation !=
-           atomic_load_explicit(channel->host.generation, memory_order_relaxed);
-}
-
-/* In a forked child the lock may belong to a thread that is not there, so this comes before it. */
-static sl_status check_usable(const sl_channel *channel, sl_purpose purpose) {
-    if (!channel) {
-        return sl_fail(SL_CODE_ARGUMENT, "there is no channel");
-    }
-    if (sl_channel_is_inherited(channel)) {
-        return sl_fail(SL_CODE_STATE, "the channel was inherited over a fork, and works only in "
-                                      "the parent; make a new one");
-    }
-    if (purpose == SL_TO_ISSUE && atomic_load(channel->host.stopped)) {
-        return sl_fail(SL_CODE_STATE, "the Runtime has been stopped");
-    }
-    return purpose == SL_TO_LOOK ? SL_OK
-                                 : channel->host.calls->check_may_block(channel->host.runtime);
-}
-
-sl_status sl_channel_enter(sl_channel *channel, sl_purpose purpose) {
-    SL_TRY(check_usable(channel, purpose));
-    sl_lock(&channel->lock);
-    if (channel->closed) {
-        sl_unlock(&channel->lock);
-        return sl_fail(SL_CODE_STATE, "the channel has been closed");
-    }
-    channel->callers++;
-    return SL_OK;
-}
-
-void sl_channel_leave(sl_channel *channel) {
-    if (--channel->callers == 0 && channel->closed) {
-        sl_wake_all(&channel->changed);
-    }
-    sl_channel_unlock(channel);
-}
-
-void sl_channel_unlock(sl_channel *channel) {
-    sl_parcel *departed = channel->departed;
-    channel->departed = NULL;
-    sl_unlock(&channel->lock);
-    sl_parcels_release(departed);
-}
-
-void sl_channel_begin_span(sl_channel *channel, sl_observed *span, const char *type,
-                           const char *role, double flops) {
-    if (!channel->is_observed) {
-        return;
-    }
-    *span = (sl_observed){.step = sl_next_serial(), .node = role, .type = type, .flops = flops};
-    if (channel->observer.operator_start) {
-        sl_channel_unlock(channel);
-        channel->observer.operator_start(channel->observer.context, span);
-        sl_lock(&channel->lock);
-    }
-}
-
-void sl_channel_end_span(sl_channel *channel, const sl_observed *span) {
-    if (channel->observer.operator_end) {
-        sl_channel_unlock(channel);
-        channel->observer.operator_end(channel->observer.context, span);
-        sl_lock(&channel->lock);
-    }
-}
 
 static void init(sl_channel *channel, const sl_host *host, const sl_channel_options *options) {
     *channel = (sl_channel){.host = *host,
@@ -88,9 +18,7 @@ static void init(sl_channel *channel, const sl_host *host, const sl_channel_opti
                                          .async_level = 2,
                                          .swap_enabled = true,
                                          .drop_enabled = true,
-                                         .max_recomputes = DEFAULT_MAX_RECOMPUTES},
-                            .records.source = &host->heap->lasting,
-                            .elements.source = &host->heap->eager};
+                                         .max_recomputes = DEFAULT_MAX_RECOMPUTES}};
     sl_link_init(&channel->tenancy.link);
     sl_worker_init(&channel->worker, options->name);
     sl_mutex_init(&channel->lock);
@@ -98,10 +26,18 @@ static void init(sl_channel *channel, const sl_host *host, const sl_channel_opti
     sl_failures_init(&channel->failures);
     sl_link_init(&channel->lineage.ghosts);
     sl_link_init(&channel->tape.records);
-    sl_slabs_init(&channel->records.slabs);
-    sl_slabs_init(&channel->elements.slabs);
+    sl_store_init(&channel->records, &host->heap->lasting);
+    sl_store_init(&channel->elements, &host->heap->eager);
     sl_slots_init(&channel->slots, host->spill);
     sl_link_init(&channel->residents);
+}
+
+static sl_status start(sl_channel *channel, const sl_channel_options *options) {
+    const sl_host *host = &channel->host;
+    SL_TRY(sl_options_read(&channel->observer, sizeof channel->observer, options->observer));
+    SL_TRY(host->calls->find_device(host->runtime, options->device, &channel->device));
+    SL_TRY(sl_commands_open(channel, options));
+    return sl_worker_start(&channel->worker);
 }
 
 static void free_channel(sl_channel *channel) {
@@ -110,13 +46,6 @@ static void free_channel(sl_channel *channel) {
     sl_store_trim(&channel->elements);
     sl_heap_unreserve(heap, SL_STACK_CHARGE);
     sl_release(&heap->lasting, channel, sizeof *channel);
-}
-
-sl_status sl_channel_reach(sl_channel *channel, const char *device) {
-    uint32_t index = 0;
-    return channel && device
-               ? channel->host.calls->reach_device(channel->host.runtime, device, &index)
-               : SL_OK;
 }
 
 sl_status sl_channel_open(const sl_host *host, const sl_channel_options *options,
@@ -129,11 +58,7 @@ sl_status sl_channel_open(const sl_host *host, const sl_channel_options *options
         return status;
     }
     init(made, host, options);
-    status = sl_options_read(&made->observer, sizeof made->observer, options->observer);
-    status =
-        status ? status : host->calls->find_device(host->runtime, options->device, &made->device);
-    status = status ? status : sl_commands_open(made, options);
-    status = status ? status : sl_worker_start(&made->worker);
+    status = start(made, options);
     if (status) {
         sl_commands_close(made);
         free_channel(made);
@@ -189,8 +114,12 @@ sl_status sl_channel_close(sl_channel *channel) {
     if (channel && sl_channel_is_inherited(channel)) {
         return SL_OK;
     }
-    SL_TRY(check_usable(channel, SL_TO_WAIT));
+    SL_TRY(sl_channel_check(channel, SL_TO_WAIT));
     return shut(channel);
+}
+
+void sl_channel_reference(sl_channel *channel) {
+    atomic_fetch_add_explicit(&channel->references, 1, memory_order_relaxed);
 }
 
 /* A forked child leaves the parent's records as they are, since they may be half changed. */
@@ -231,7 +160,7 @@ static bool leave_to_worker(sl_channel *channel) {
 }
 
 static bool may_wait_for_worker(const sl_channel *channel) {
-    sl_status refusal = check_usable(channel, SL_TO_WAIT);
+    sl_status refusal = sl_channel_check(channel, SL_TO_WAIT);
     sl_status_release(refusal);
     return !refusal && sl_worker_current() != &channel->worker;
 }
@@ -247,46 +176,4 @@ void sl_channel_release(sl_channel *channel) {
         sl_status_release(shut(channel));
     }
     sl_channel_unreference(channel);
-}
-
-sl_status sl_channel_get_settings(sl_channel *channel, sl_channel_settings *settings) {
-    if (!settings) {
-        return sl_fail(SL_CODE_ARGUMENT, "there is no place for the settings");
-    }
-    SL_TRY(sl_channel_enter(channel, SL_TO_LOOK));
-    sl_channel_settings all = channel->settings;
-    sl_channel_leave(channel);
-    all.size = settings->size;
-    memcpy(settings, &all, sl_size_min(all.size, sizeof all));
-    return SL_OK;
-}
-
-sl_status sl_channel_set_settings(sl_channel *channel, const sl_channel_settings *settings) {
-    sl_channel_settings all;
-    SL_TRY(sl_options_read(&all, sizeof all, settings));
-    if (!settings || all.async_level < 0 || all.async_level > 2) {
-        return sl_fail(SL_CODE_ARGUMENT, "`async_level` must be 0, 1 or 2");
-    }
-    SL_TRY(sl_channel_enter(channel, SL_TO_LOOK));
-    memcpy(&channel->settings, &all, sl_size_min(all.size, sizeof all));
-    sl_channel_leave(channel);
-    return SL_OK;
-}
-
-sl_status sl_channel_get_random(sl_channel *channel, sl_random_state *state) {
-    if (!state) {
-        return sl_fail(SL_CODE_ARGUMENT, "there is no place for the state");
-    }
-    SL_TRY(sl_channel_enter(channel, SL_TO_LOOK));
-    *state = (sl_random_state){channel->seed, channel->draws};
-    sl_channel_leave(channel);
-    return SL_OK;
-}
-
-sl_status sl_channel_set_random(sl_channel *channel, sl_random_state state) {
-    SL_TRY(sl_channel_enter(channel, SL_TO_LOOK));
-    channel->seed = state.seed;
-    channel->draws = state.draws;
-    sl_channel_leave(channel);
-    return SL_OK;
 }

@@ -1,19 +1,17 @@
-/* Carries out commands, and issues those that only move a tensor. */
+/* Carries out one command, on the worker. */
 #include "channel/commands.h"
 
+#include "channel/cells/levels.h"
 #include "channel/channel.h"
-#include "channel/derive.h"
-#include "channel/evict.h"
-#include "channel/levels.h"
-#include "channel/restore.h"
-#include "channel/step.h"
+#include "channel/routines/deferred.h"
+#include "channel/steps/restore.h"
 
 static sl_status make(sl_channel *channel, sl_cell *cell) {
     if (atomic_load(channel->host.cancelling)) {
         return sl_fail(SL_CODE_CANCELLED, "the Runtime was stopped");
     }
     if (cell->recipe->routine->kind == SL_ROUTINE_DEFERRED) {
-        sl_derive_deferred(channel, cell->recipe);
+        sl_deferred_resolve(channel, cell->recipe);
     }
     return sl_cell_restore(channel, cell);
 }
@@ -23,35 +21,15 @@ static void compute(sl_channel *channel, sl_cell *cell) {
     if (sl_cell_is_made(cell) || cell->recipe->has_run) {
         return;
     }
-    cell->wants++;
     sl_status status = make(channel, cell);
-    cell->wants--;
     if (status) {
         sl_recipe_fail(channel, cell->recipe, status);
     }
 }
 
-typedef struct fetch {
-    sl_channel *channel;
-    sl_cell *cell;
-} fetch;
-
-static sl_status bring_home(void *context, bool last) {
-    (void)last;
-    fetch *self = context;
-    SL_TRY(sl_cell_pin(self->channel, self->cell, self->cell->device));
-    self->cell->pins--;
-    return SL_OK;
-}
-
 /* One that does not fit stays where it is, and is no less usable. */
 static sl_status swap_in(sl_channel *channel, sl_cell *cell) {
-    cell->wants++;
-    sl_status status = sl_cell_restore(channel, cell);
-    if (!status && !cell->failure && !sl_cell_room(cell, cell->device)->address) {
-        status = sl_channel_attempt(channel, bring_home, &(fetch){channel, cell});
-    }
-    cell->wants--;
+    sl_status status = sl_cell_fetch(channel, cell, false);
     if (sl_status_code(status) == SL_CODE_BUDGET) {
         sl_status_release(status);
         return SL_OK;
@@ -64,9 +42,9 @@ static sl_status swap_out(sl_channel *channel, sl_cell *cell) {
     return sl_cell_can_leave(cell, level) ? sl_cell_swap_out(channel, cell, level) : SL_OK;
 }
 
+/* It may have been recomputed, or its recipe made final, since the command was issued. */
 static sl_status drop(sl_channel *channel, sl_cell *cell) {
-    if (cell->recipe && !cell->recipe->is_final &&
-        cell->recomputes < channel->settings.max_recomputes) {
+    if (sl_cell_droppable(channel, cell) == SL_DROPPABLE) {
         sl_cell_drop(channel, cell);
         return SL_OK;
     }
@@ -89,50 +67,4 @@ void sl_command_run(sl_channel *channel, const sl_command *command) {
                         .number = command->number};
         sl_failure_release(sl_failure_create(&channel->failures, &site, status));
     }
-}
-
-static sl_status issue_swap(sl_channel *channel, sl_handle tensor, sl_command_kind kind) {
-    SL_TRY(sl_channel_enter(channel, SL_TO_ISSUE));
-    sl_view view = {0};
-    sl_status status = sl_handles_copy(&channel->handles, tensor, &view);
-    if (!status && (channel->settings.swap_enabled || kind == SL_COMMAND_SWAP_IN)) {
-        status = sl_commands_issue(channel, kind, view.cell);
-    }
-    sl_view_release(channel, &view);
-    sl_channel_leave(channel);
-    return status;
-}
-
-sl_status sl_channel_swap_out(sl_channel *channel, sl_handle tensor) {
-    return issue_swap(channel, tensor, SL_COMMAND_SWAP_OUT);
-}
-
-sl_status sl_channel_swap_in(sl_channel *channel, sl_handle tensor) {
-    return issue_swap(channel, tensor, SL_COMMAND_SWAP_IN);
-}
-
-static sl_status issue_drop(sl_channel *channel, sl_cell *cell, bool *dropped) {
-    sl_droppable droppable = sl_cell_droppable(channel, cell);
-    if (droppable == SL_DROPPABLE && sl_commands_are_done(&channel->queue)) {
-        /* Sooner than the worker could be woken. */
-        sl_command_run(channel, &(sl_command){.kind = SL_COMMAND_DROP, .cell = cell});
-    } else if (droppable == SL_DROPPABLE) {
-        SL_TRY(sl_commands_issue(channel, SL_COMMAND_DROP, cell));
-    } else if (droppable == SL_PAST_ITS_CAP && channel->settings.swap_enabled) {
-        SL_TRY(sl_commands_issue(channel, SL_COMMAND_SWAP_OUT, cell));
-    }
-    if (dropped) {
-        *dropped = droppable == SL_DROPPABLE;
-    }
-    return SL_OK;
-}
-
-sl_status sl_channel_drop(sl_channel *channel, sl_handle tensor, bool *dropped) {
-    SL_TRY(sl_channel_enter(channel, SL_TO_ISSUE));
-    sl_view view = {0};
-    sl_status status = sl_handles_copy(&channel->handles, tensor, &view);
-    status = status ? status : issue_drop(channel, view.cell, dropped);
-    sl_view_release(channel, &view);
-    sl_channel_leave(channel);
-    return status;
 }

@@ -3,7 +3,7 @@
 #ifndef SL_CHANNEL_HANDLES_H
 #define SL_CHANNEL_HANDLES_H
 
-#include "channel/cell.h"
+#include "channel/cells/cell.h"
 
 typedef struct sl_handles {
     struct sl_handle_entry *entries;

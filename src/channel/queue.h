@@ -6,7 +6,7 @@
 #define SL_CHANNEL_QUEUE_H
 
 #include "base/os/thread.h"
-#include "channel/cell.h"
+#include "channel/cells/cell.h"
 #include "task/task.h"
 
 typedef enum sl_command_kind {
@@ -55,5 +55,8 @@ void sl_commands_admit(sl_channel *channel, size_t bytes);
 
 /* Waits for a ticket. False if the deadline passes first. */
 bool sl_commands_await(sl_channel *channel, uint64_t ticket, int64_t deadline);
+
+/* Waits for a view's producer, and gives the view its form; or else returns the cell's failure. */
+sl_failure *sl_view_await(sl_channel *channel, sl_view *view);
 
 #endif

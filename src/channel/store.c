@@ -1,58 +1,13 @@
-/* How a channel gets memory: in its turn, and never with its lock held. */
+/* Slabs, and the pages that they are given. */
+#include "channel/store.h"
+
 #include <string.h>
 
-#include "channel/channel.h"
+#include "channel/turn.h"
 
-/* What an attempt allocates is part of that attempt. */
-static _Thread_local bool has_turn;
-
-typedef struct turn {
-    sl_channel *channel;
-    sl_attempt *attempt;
-    void *context;
-} turn;
-
-static sl_status take_turn(void *context, bool last) {
-    turn *self = context;
-    has_turn = true;
-    sl_lock(&self->channel->lock);
-    sl_status status = self->attempt(self->context, last);
-    sl_channel_unlock(self->channel);
-    has_turn = false;
-    return status;
-}
-
-sl_status sl_channel_attempt(sl_channel *channel, sl_attempt *attempt, void *context) {
-    if (has_turn) {
-        return attempt(context, false);
-    }
-    const sl_host *host = &channel->host;
-    sl_channel_unlock(channel);
-    sl_status status = host->calls->attempt(host->runtime, &channel->tenancy, take_turn,
-                                            &(turn){channel, attempt, context});
-    sl_lock(&channel->lock);
-    return status;
-}
-
-typedef struct allocation {
-    sl_channel *channel;
-    sl_allocator *source;
-    size_t bytes;
-    void *pointer;
-} allocation;
-
-static sl_status allocate(void *context, bool last) {
-    (void)last;
-    allocation *self = context;
-    sl_channel_unlock(self->channel);
-    sl_status status = sl_allocate(self->source, self->bytes, self->pointer);
-    sl_lock(&self->channel->lock);
-    return status;
-}
-
-sl_status sl_channel_allocate(sl_channel *channel, sl_allocator *source, size_t bytes,
-                              void *pointer) {
-    return sl_channel_attempt(channel, allocate, &(allocation){channel, source, bytes, pointer});
+void sl_store_init(sl_store *store, sl_allocator *source) {
+    store->source = source;
+    sl_slabs_init(&store->slabs);
 }
 
 /* Less than a page would come from the C library, which keeps what it is given back. */

@@ -1,6 +1,7 @@
 /* Unwinds the tape, newest record first, which puts every reader before what it read. */
 #include "base/options.h"
 #include "channel/channel.h"
+#include "channel/tape/rehearsal.h"
 #include "ops/operands.h"
 #include "sluice/gradient.h"
 #include "train/emitter.h"
@@ -48,7 +49,7 @@ static void retire(sl_channel *channel, sl_record **due, bool spends) {
     sl_record_release(channel, record);
 }
 
-/* It has the lock, and the turn. */
+/* With the lock, which it lets go to issue. No other thread is unwinding. */
 static sl_status unwind(sl_channel *channel, sl_variable *root,
                         const sl_backward_options *options) {
     sl_record *due = list_due(root);
@@ -72,8 +73,8 @@ static sl_status unwind(sl_channel *channel, sl_variable *root,
     return status;
 }
 
-static sl_status take_turn(sl_channel *channel, sl_handle tensor,
-                           const sl_backward_options *options) {
+static sl_status unwind_alone(sl_channel *channel, sl_handle tensor,
+                              const sl_backward_options *options) {
     while (channel->tape.is_unwinding) {
         sl_wait(&channel->changed, &channel->lock, SL_NEVER);
     }
@@ -136,9 +137,9 @@ sl_status sl_gradient_backward(sl_channel *channel, sl_handle tensor,
     options.seed = one ? one : options.seed;
     sl_status status = sl_channel_enter(channel, SL_TO_ISSUE);
     if (!status) {
-        status = take_turn(channel, tensor, &options);
+        status = unwind_alone(channel, tensor, &options);
         sl_channel_leave(channel);
     }
-    sl_status_release(one ? sl_channel_delete(channel, one) : SL_OK);
+    sl_channel_discard(channel, one);
     return status;
 }

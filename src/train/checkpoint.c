@@ -1,79 +1,11 @@
-/* Moves named tensors between a channel and a safetensors file. */
+/* An open safetensors file, whose tensors are put on a channel by name. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/options.h"
 #include "channel/channel.h"
 #include "formats/identify.h"
 #include "formats/safetensors.h"
 #include "train/pieces.h"
-
-typedef struct saver {
-    sl_channel *channel;
-    sl_checkpoint_contents contents;
-    sl_arena arena;
-    sl_checkpoint_entry *entries;
-    sl_checkpoint_info info;
-    sl_output *output;
-} saver;
-
-static sl_status allocate_tables(void *context) {
-    saver *self = context;
-    sl_arena_clear(&self->arena);
-    SL_TRY(SL_NEW(&self->arena, self->entries, self->contents.tensor_count));
-    return SL_NEW(&self->arena, self->output, 1);
-}
-
-static sl_status check_contents(void *context) {
-    saver *self = context;
-    sl_arena scratch = {.allocator = self->arena.allocator};
-    sl_status status = sl_safetensors_check(&self->info, &scratch);
-    sl_arena_clear(&scratch);
-    return status;
-}
-
-static sl_status write_tensor(const void *context, size_t index, sl_output *to) {
-    const saver *self = context;
-    const sl_named_tensor *named = &self->contents.tensors[index];
-    sl_tensor tensor = sl_safetensors_tensor(&self->entries[index]);
-    return sl_status_within(sl_write_tensor(self->channel, named->tensor, &tensor, to), "\"%s\"",
-                            named->name);
-}
-
-/* A shape may wait for the worker, so it is not asked for during a turn for memory. */
-static sl_status save(saver *self, const char *path) {
-    const sl_checkpoint_contents *contents = &self->contents;
-    SL_TRY(sl_take_turn(self->channel, allocate_tables, self));
-    for (size_t i = 0; i < contents->tensor_count; i++) {
-        const sl_named_tensor *named = &contents->tensors[i];
-        if (!named->name) {
-            return sl_fail(SL_CODE_ARGUMENT, "tensor %zu has no name", i);
-        }
-        self->entries[i].name = named->name;
-        SL_TRY(sl_status_within(
-            sl_channel_shape(self->channel, named->tensor, &self->entries[i].shape), "\"%s\"",
-            named->name));
-    }
-    self->info = (sl_checkpoint_info){self->entries, contents->tensor_count, contents->metadata,
-                                      contents->metadata_count};
-    SL_TRY(sl_take_turn(self->channel, check_contents, self));
-    return sl_safetensors_write(&self->info, (sl_element_source){write_tensor, self}, self->output,
-                                path);
-}
-
-sl_status sl_checkpoint_save(sl_channel *channel, const char *path,
-                             const sl_checkpoint_contents *contents) {
-    saver self = {.channel = channel};
-    SL_TRY(sl_options_read(&self.contents, sizeof self.contents, contents));
-    if (!channel || !path || !contents || (self.contents.tensor_count && !self.contents.tensors) ||
-        (self.contents.metadata_count && !self.contents.metadata)) {
-        return sl_fail(SL_CODE_ARGUMENT, "saving needs a channel, a path and the contents");
-    }
-    self.arena.allocator = channel->records.source;
-    sl_status status = save(&self, path);
-    sl_arena_clear(&self.arena);
-    return sl_file_blame(path, status);
-}
 
 /* Immutable once open. */
 struct sl_checkpoint {
@@ -88,7 +20,8 @@ typedef struct opener {
     sl_checkpoint *made;
 } opener;
 
-static sl_status read_header(void *context) {
+static sl_status read_header(void *context, bool last) {
+    (void)last;
     opener *self = context;
     sl_arena *arena = &self->draft.arena;
     sl_arena_clear(arena);
@@ -105,13 +38,13 @@ sl_status sl_checkpoint_open(sl_channel *channel, const char *path, sl_checkpoin
     }
     opener self = {.draft = {channel, .arena.allocator = channel->records.source}};
     SL_TRY(sl_file_open(&self.draft.file, path, NULL));
-    sl_status status = sl_take_turn(channel, read_header, &self);
+    sl_status status = sl_channel_enter_and_attempt(channel, read_header, &self);
     if (status) {
         sl_file_close(&self.draft.file);
         sl_arena_clear(&self.draft.arena);
         return sl_file_blame(path, status);
     }
-    atomic_fetch_add_explicit(&channel->references, 1, memory_order_relaxed);
+    sl_channel_reference(channel);
     *self.made = self.draft;
     *checkpoint = self.made;
     return SL_OK;
@@ -156,7 +89,7 @@ static sl_status put(const sl_checkpoint *checkpoint, const char *name, sl_handl
                             "\"%s\"", name));
     sl_status status = sl_file_verify(&checkpoint->file);
     if (status) {
-        sl_status_release(sl_channel_delete(checkpoint->channel, made));
+        sl_channel_discard(checkpoint->channel, made);
         return status;
     }
     *tensor = made;

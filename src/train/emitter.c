@@ -21,15 +21,11 @@ static unwinder *unwinder_of(const sl_backward *b) {
     return SL_CONTAINER_OF(b, unwinder, backward);
 }
 
-static void discard(sl_channel *channel, sl_handle handle) {
-    sl_status_release(handle ? sl_channel_delete(channel, handle) : SL_OK);
-}
-
 /* Takes over the result of making a handle, and the handle. */
 static sl_ref keep(unwinder *self, sl_status status, sl_handle handle) {
     status = status ? status : SL_APPEND(self->arena, &self->made, &handle);
     if (status) {
-        discard(self->channel, handle);
+        sl_channel_discard(self->channel, handle);
         sl_backward_fail(&self->backward, status);
     }
     return status ? 0 : handle;
@@ -120,7 +116,7 @@ sl_status sl_variable_accumulate(sl_channel *channel, sl_variable *variable, sl_
                     .line = site ? site->line : 0};
     sl_status status = sum ? sl_channel_issue(channel, &add, NULL, &sum) : SL_OK;
     status = status ? status : store(channel, variable, sum ? sum : addend);
-    discard(channel, sum);
+    sl_channel_discard(channel, sum);
     return status;
 }
 
@@ -166,7 +162,7 @@ sl_status sl_record_unwind(sl_channel *channel, sl_record *record) {
                      .arena = &arena};
     call->op->gradient(&self.backward);
     for (size_t i = 0; i < self.made.count; i++) {
-        discard(channel, self.made.items[i]);
+        sl_channel_discard(channel, self.made.items[i]);
     }
     sl_arena_clear(&arena);
     return sl_site_blame(&record->site, sl_status_within(self.backward.error, "its gradient"));

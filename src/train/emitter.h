@@ -3,7 +3,7 @@
 #ifndef SL_TRAIN_EMITTER_H
 #define SL_TRAIN_EMITTER_H
 
-#include "channel/tape.h"
+#include "channel/tape/tape.h"
 
 /* Takes the gradients of the record's variables, and adds to those of its sources. */
 sl_status sl_record_unwind(sl_channel *channel, sl_record *record);

@@ -4,8 +4,8 @@
 #include <errno.h>
 #include <fcntl.h>
 
+#include "channel/cells/read.h"
 #include "channel/channel.h"
-#include "channel/read.h"
 #include "formats/filed.h"
 
 /* Enough that a system call for each costs little, and a small part of any workable limit. */
@@ -94,9 +94,7 @@ sl_status sl_put_constant(sl_channel *channel, const sl_constant *constant,
 /* With the lock. May unlock. */
 static sl_status read_pieces(sl_channel *channel, sl_view *view, const sl_tensor *expected,
                              void *piece, sl_output *to) {
-    sl_commands_await(channel, view->cell->ticket, SL_NEVER);
-    SL_TRY(sl_failure_report(&channel->failures, view->cell->failure));
-    sl_view_learn_form(view);
+    SL_TRY(sl_failure_report(&channel->failures, sl_view_await(channel, view)));
     const sl_tensor *whole = &view->form->tensor;
     if (whole->dtype != expected->dtype || !sl_tensor_same_dims(whole, expected)) {
         return sl_fail(SL_CODE_ARGUMENT, "has become %s; it must be %s", sl_tensor_text(whole).text,
@@ -133,28 +131,6 @@ sl_status sl_write_tensor(sl_channel *channel, sl_handle tensor, const sl_tensor
     status = status ? status : read_pieces(channel, &view, expected, piece, to);
     sl_release(channel->records.source, piece, bytes);
     sl_view_release(channel, &view);
-    sl_channel_leave(channel);
-    return status;
-}
-
-typedef struct errand {
-    sl_channel *channel;
-    sl_status (*work)(void *context);
-    void *context;
-} errand;
-
-static sl_status run_errand(void *context, bool last) {
-    (void)last;
-    errand *self = context;
-    sl_channel_unlock(self->channel);
-    sl_status status = self->work(self->context);
-    sl_lock(&self->channel->lock);
-    return status;
-}
-
-sl_status sl_take_turn(sl_channel *channel, sl_status (*work)(void *context), void *context) {
-    SL_TRY(sl_channel_enter(channel, SL_TO_WAIT));
-    sl_status status = sl_channel_attempt(channel, run_errand, &(errand){channel, work, context});
     sl_channel_leave(channel);
     return status;
 }

@@ -14,8 +14,4 @@ sl_status sl_put_constant(sl_channel *channel, const sl_constant *constant,
 sl_status sl_write_tensor(sl_channel *channel, sl_handle tensor, const sl_tensor *expected,
                           sl_output *to);
 
-/* Runs `work`, which takes memory from the channel's `records.source`, in its turn for memory. It
- * may be run again if it fails, so it must then leave nothing behind. */
-sl_status sl_take_turn(sl_channel *channel, sl_status (*work)(void *context), void *context);
-
 #endif
