@@ -5,7 +5,11 @@
 #include "task/signal.h"
 
 sl_status sl_remote_take_marker(sl_channel *channel, uint32_t device, sl_marker **marker) {
-    return sl_marker_take(sl_device_pick_stream(&channel->host.places[device]->device), marker);
+    sl_device *own = &channel->host.places[device]->device;
+    sl_channel_unlock(channel);
+    sl_status status = sl_marker_take(sl_device_pick_stream(own), marker);
+    sl_lock(&channel->lock);
+    return status;
 }
 
 /* Takes over the result of queueing the work. */
@@ -26,11 +30,7 @@ sl_status sl_remote_copy(sl_marker *marker, sl_direction direction, void *to, co
     return await_stream(marker, sl_stream_copy(marker->stream, direction, to, from, bytes));
 }
 
-sl_status sl_remote_launch(sl_channel *channel, uint32_t device, const sl_operation *operation,
+sl_status sl_remote_launch(sl_marker *marker, const sl_operation *operation,
                            void *const *addresses) {
-    sl_marker *marker = NULL;
-    SL_TRY(sl_remote_take_marker(channel, device, &marker));
-    sl_status status = await_stream(marker, sl_stream_launch(marker->stream, operation, addresses));
-    sl_marker_return(marker);
-    return status;
+    return await_stream(marker, sl_stream_launch(marker->stream, operation, addresses));
 }

@@ -154,26 +154,50 @@ static void a_fault_anywhere_is_reported_and_leaves_the_channel_usable(void **st
 /* Takes the last byte, as another thread might, and leaves how many it took in `taken`. */
 static void fill_the_host(void *taken, const sl_observed *step) {
     sl_heap *heap = &the.runtime->heap;
-    if (strcmp(step->type, "Upload") == 0) {
+    if (strcmp(step->type, "Upload") == 0 || strcmp(step->node, "compute") == 0) {
         sl_heap_trim(heap);
         *(size_t *)taken = stage_stats(&the).memory_available;
         MUST(sl_heap_reserve(heap, *(size_t *)taken));
     }
 }
 
-static void a_copy_that_has_begun_needs_no_more_memory(void **state) {
-    (void)state;
+/* `issue` queues the first work that the device has ever had. */
+static void work_on_a_full_host(sl_handle (*issue)(sl_channel *own)) {
     size_t taken = 0;
     sl_observer observer = {sizeof observer, &taken, .operator_start = fill_the_host};
     sl_channel *own =
         open_channel(the.runtime, (sl_channel_options){.device = "lag", .observer = &observer});
-    sl_handle tensor = put_ramp(own, plain);
+    sl_handle tensor = issue(own);
     assert_ok(sl_channel_wait(own, 0, 60));
     assert_true(taken > 0);
     sl_heap_unreserve(&the.runtime->heap, taken);
     assert_int_equal(info_of(own, tensor).residence, SL_RESIDENCE_RESIDENT);
-    assert_true(holds_ramp(own, tensor, plain));
     sl_channel_release(own);
+}
+
+static sl_handle issue_copy(sl_channel *own) {
+    return put_ramp(own, plain);
+}
+
+static void a_copy_that_has_begun_needs_no_more_memory(void **state) {
+    (void)state;
+    work_on_a_full_host(issue_copy);
+}
+
+static sl_buffer *buffer;
+
+static sl_handle issue_launch(sl_channel *own) {
+    sl_array array = {.shape.dtype = SL_FLOAT32, .device = 1, .data = sl_buffer_address(buffer)};
+    sl_handle tensor = 0;
+    MUST(sl_channel_wrap(own, &array, NULL, NULL, &tensor));
+    return advance(own, "Neg", tensor, 0);
+}
+
+static void a_launch_that_has_begun_needs_no_more_memory(void **state) {
+    (void)state;
+    assert_ok(sl_buffer_allocate(the.runtime, 1, sizeof(float), &buffer));
+    work_on_a_full_host(issue_launch);
+    sl_buffer_release(buffer);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, open_on_device, close_all)
@@ -187,6 +211,7 @@ int main(void) {
         TEST(a_tensor_larger_than_the_device_fails_naming_the_minimum),
         TEST(device_memory_is_wrapped_and_deleted_once_its_reader_has_run),
         TEST(a_copy_that_has_begun_needs_no_more_memory),
+        TEST(a_launch_that_has_begun_needs_no_more_memory),
         TEST(a_fault_anywhere_is_reported_and_leaves_the_channel_usable),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

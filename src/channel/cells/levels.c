@@ -95,20 +95,12 @@ static sl_status fill(sl_channel *channel, sl_cell *cell, uint32_t device, sl_ma
     return status;
 }
 
-/* Unlocks. */
-static sl_status take_marker(sl_channel *channel, const sl_cell *cell, sl_marker **marker) {
-    sl_channel_unlock(channel);
-    sl_status status = sl_remote_take_marker(channel, cell->device, marker);
-    sl_lock(&channel->lock);
-    return status;
-}
-
 static sl_status bring(sl_channel *channel, sl_cell *cell, uint32_t device) {
     sl_room room = {0};
     sl_marker *marker = NULL;
     SL_TRY(sl_room_take(channel, device, cell->bytes, &room));
     bool reads_file = !device && cell->is_filed && !cell->remote.address;
-    sl_status status = reads_file ? SL_OK : take_marker(channel, cell, &marker);
+    sl_status status = reads_file ? SL_OK : sl_remote_take_marker(channel, cell->device, &marker);
     await_quiet(channel, cell);
     bool is_missing = !sl_cell_room(cell, device)->address; /* or another thread has been first */
     status = !status && is_missing ? fill(channel, cell, device, marker, room.address) : status;

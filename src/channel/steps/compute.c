@@ -107,7 +107,7 @@ sl_status sl_computation_run(sl_channel *channel, const sl_computation *what) {
     static const sl_completion_kind kind = {finish, is_abandoned};
     const sl_routine *routine = what->routine;
     if (routine->kind == SL_ROUTINE_LAUNCH) {
-        return sl_remote_launch(channel, routine->device, routine->operation, what->addresses);
+        return sl_remote_launch(what->marker, routine->operation, what->addresses);
     }
     if (routine->is_brief && !what->band) {
         return sl_computation_run_here(what);

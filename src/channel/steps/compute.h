@@ -11,6 +11,7 @@ typedef struct sl_computation {
     const sl_region *band; /* NULL for the whole output */
     unsigned seats;        /* that `scratch` has room for */
     char *scratch;
+    struct sl_marker *marker; /* for a launch */
 } sl_computation;
 
 static inline size_t sl_scratch_bytes(const sl_routine *routine, unsigned seats) {

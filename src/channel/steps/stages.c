@@ -4,6 +4,7 @@
 #include "base/size.h"
 #include "channel/cells/levels.h"
 #include "channel/channel.h"
+#include "channel/remote.h"
 
 /* Added to a minimum, so that the same program does run in it: constants, and records of a queue
  * that is longer that time. */
@@ -17,6 +18,9 @@ sl_status sl_step_take_memory(sl_step_state *step, size_t first) {
     if (scratch_bytes) {
         SL_TRY(sl_channel_allocate(channel, &channel->host.heap->working, scratch_bytes,
                                    (void *)&computation->scratch));
+    }
+    if (routine->kind == SL_ROUTINE_LAUNCH) {
+        SL_TRY(sl_remote_take_marker(channel, routine->device, &computation->marker));
     }
     if (routine->device_scratch_bytes) {
         SL_TRY(sl_room_take(channel, routine->device, routine->device_scratch_bytes,
@@ -38,6 +42,8 @@ void sl_step_give_memory(sl_step_state *step) {
     sl_release(&step->channel->host.heap->working, computation->scratch,
                sl_scratch_bytes(routine, computation->seats));
     computation->scratch = NULL;
+    sl_marker_return(computation->marker);
+    computation->marker = NULL;
     if (routine->device_scratch_bytes) {
         sl_room_give(step->channel, routine->device_scratch_bytes, &step->device_scratch);
     }
