@@ -29,32 +29,39 @@ static glob_t list_saved(void) {
     return found;
 }
 
-static uint64_t digest_of_file(const char *path, const char *data_name) {
-    static char text[LARGEST_FILE];
+static char text[LARGEST_FILE];
+
+/* Into `text`. Returns its size. */
+static size_t read_file(const char *path) {
     FILE *file = fopen(path, "rbe");
     REQUIRE(file);
-    size_t count = (size_t)snprintf(text, sizeof text, "%s", path);
-    count += fread(text + count, 1, sizeof text - count, file);
+    size_t count = fread(text, 1, sizeof text, file);
     REQUIRE(feof(file) && fclose(file) == 0);
-    for (char *at; data_name && (at = memmem(text, count, data_name, strlen(data_name)));) {
-        memset(at, 0, strlen(data_name));
-    }
-    return digest_of(text, count);
+    return count;
 }
 
-uint64_t digest_of_saved(void) {
+/* Says if it was there. */
+static bool blank_out(const char *name, size_t count) {
+    bool was_there = false;
+    for (char *at; (at = memmem(text, count, name, strlen(name))); was_there = true) {
+        memset(at, 0, strlen(name));
+    }
+    return was_there;
+}
+
+saved_files survey_saved(void) {
     glob_t files = list_saved();
-    const char *data_name = NULL;
+    const char *data = NULL;
+    size_t count = read_file(SAVED_MODEL);
     for (size_t i = 0; i < files.gl_pathc; i++) {
         const char *name = files.gl_pathv[i] + sizeof SAVED_FOLDER;
-        data_name = strstr(name, ".data") ? name : data_name;
+        data = strstr(name, ".data") && blank_out(name, count) ? files.gl_pathv[i] : data;
     }
-    uint64_t digest = 0;
-    for (size_t i = 0; i < files.gl_pathc; i++) {
-        digest += digest_of_file(files.gl_pathv[i], data_name);
-    }
+    saved_files found = {digest_of(text, count), files.gl_pathc - (data ? 3 : 2)};
+    found.digest += data ? 3 * digest_of(text, read_file(data)) : 0;
+    found.digest += 5 * digest_of(text, read_file(SAVED_CHECKPOINT));
     globfree(&files);
-    return digest;
+    return found;
 }
 
 static void write_older(const char *path) {

@@ -11,9 +11,14 @@
 
 uint64_t digest_of(const void *bytes, size_t count);
 
-/* Of every file's name and contents, but for the part of a data file's name that each save makes
- * up, which is left out of the model too. */
-uint64_t digest_of_saved(void);
+typedef struct saved_files {
+    /* Of the checkpoint, the model and the data that it names, but not of that name, which each
+     * save makes up. */
+    uint64_t digest;
+    size_t unused; /* how many other files there are */
+} saved_files;
+
+saved_files survey_saved(void);
 
 /* Leaves just a file of each of the two names in the folder, for a save to replace. */
 void reset_saved(void);

@@ -1,15 +1,17 @@
 /* The interrupter's thread, and each of its means. */
 #include "faults/interruptions.h"
 
+#include <signal.h>
+
 #include "faults/faults.h"
 #include "support/eager.h"
 
-const char *const means_names[MEANS_COUNT] = {"cancel",  "evict", "close",   "release",
-                                              "abandon", "stop",  "teardown"};
+const char *const means_names[MEANS_COUNT] = {"cancel",  "evict", "close",    "release",
+                                              "abandon", "stop",  "teardown", "kill"};
 
 static const target targets_of[MEANS_COUNT] = {TARGET_RUN,     TARGET_MODEL,   TARGET_CHANNEL,
                                                TARGET_CHANNEL, TARGET_CHANNEL, TARGET_RUNTIME,
-                                               TARGET_RUNTIME};
+                                               TARGET_RUNTIME, TARGET_SAVE};
 
 static struct {
     means how;
@@ -58,6 +60,7 @@ static void act_on(void *handle) {
     case MEANS_CLOSE: MUST(sl_channel_close(handle)); break;
     case MEANS_STOP: MUST(sl_runtime_stop(handle, SL_STOP_CANCEL, NULL, NULL)); break;
     case MEANS_TEARDOWN: sl_teardown(); break;
+    case MEANS_KILL: REQUIRE(raise(SIGKILL) == 0); break;
     default: the.is_release_due = true; release_if_due();
     }
 }

@@ -14,6 +14,7 @@ typedef enum means {
     MEANS_ABANDON,  /* the same inside a deleter, where it cannot wait; a teardown follows */
     MEANS_STOP,     /* the Runtime, cancelling */
     MEANS_TEARDOWN, /* the library */
+    MEANS_KILL,     /* the process, while it is saving */
     MEANS_COUNT
 } means;
 
@@ -33,6 +34,7 @@ typedef enum target {
     TARGET_MODEL,
     TARGET_RUN,
     TARGET_CHANNEL,
+    TARGET_SAVE, /* any pointer, while one is in progress */
     TARGET_COUNT
 } target;
 

@@ -152,23 +152,26 @@ static sl_status read_checkpoint(scene *self, sl_channel *channel, const sl_chec
     return SL_OK;
 }
 
-/* Passes on the result of a save. */
-static sl_status note_save(scene *self, sl_status status) {
+/* Passes on the result of a save, which has been offered as a target. */
+static sl_status end_save(scene *self, sl_status status) {
+    target_withdraw(TARGET_SAVE);
     SL_TRY(status);
-    self->saved = digest_of_saved();
+    self->saved = survey_saved().digest;
     note(self, self->saved);
     return SL_OK;
 }
 
 static sl_status save_module(scene *self, const sl_module *module) {
-    return WITHOUT_HANDLE(note_save(self, sl_module_save(module, SAVED_MODEL)));
+    target_offer(TARGET_SAVE, self);
+    return WITHOUT_HANDLE(end_save(self, sl_module_save(module, SAVED_MODEL)));
 }
 
 static sl_status save_state(scene *self, sl_channel *channel, const sl_module *module) {
     const sl_module_info *info = sl_module_describe(module);
     sl_checkpoint_contents contents = {sizeof contents, info->state,
                                        .tensor_count = info->state_count};
-    SL_TRY(note_save(self, sl_checkpoint_save(channel, SAVED_CHECKPOINT, &contents)));
+    target_offer(TARGET_SAVE, self);
+    SL_TRY(end_save(self, sl_checkpoint_save(channel, SAVED_CHECKPOINT, &contents)));
     sl_checkpoint *file = NULL;
     SL_TRY(sl_checkpoint_open(channel, SAVED_CHECKPOINT, &file));
     sl_status status = read_checkpoint(self, channel, file);

@@ -6,8 +6,9 @@
  * SAMPLE is how many calls or moments of each kind to try, chosen by a fixed seed, or 0 for all.
  * Every trial must succeed or give an error of its kind. Either way, what it got must have the
  * right bits, the saved files must be those of its last save that succeeded, the same Runtime (or a
- * new one, if that was ended) must then do the work right, and nothing may be left. It writes in
- * the current folder, and prints one line of JSON. */
+ * new one, if that was ended) must then do the work right, and nothing may be left. After a kill,
+ * the files must be those of some save. It writes in the current folder, and prints JSON. */
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,6 +37,7 @@ typedef struct trial {
 typedef struct findings {
     long calls;
     bool has_failed;
+    size_t unused_files;
     transcript first, again;
     holdings left;
     sl_stats stats;
@@ -83,11 +85,11 @@ static bool is_of_kind(sl_status status, int kind) {
 
 static sl_status perform(const sweep *self, scene *at) {
     reset_saved();
-    at->saved = digest_of_saved();
+    at->saved = survey_saved().digest;
     sl_status status = at->runtime ? SL_OK : sl_runtime_create(&self->options, &at->runtime);
     target_offer(TARGET_RUNTIME, at->runtime);
     status = status ? status : self->work(at);
-    require(at->saved == digest_of_saved(), "the files are not those of the last save", status);
+    require(at->saved == survey_saved().digest, "the files are not those of the last save", status);
     return status;
 }
 
@@ -105,6 +107,7 @@ static sl_runtime *perform_with_trouble(const sweep *self, trial what) {
     found->calls = is_fault(what.kind) ? fault_disarm() : interruption_disarm();
     found->has_failed = status != SL_OK;
     found->first = first.got;
+    found->unused_files = survey_saved().unused;
     require(!status || (what.nth > 0 && is_of_kind(status, what.kind)), "an error of another kind",
             status);
     sl_status_release(status);
@@ -131,14 +134,15 @@ static void attempt(const sweep *self, trial what) {
     found->left = fault_holdings();
 }
 
-static bool survives(const sweep *self, trial what) {
+/* As await_child. */
+static int run_child(const sweep *self, trial what) {
     pid_t child = fork();
     if (child == 0) {
         alarm(HANG_SECONDS);
         attempt(self, what);
         _exit(0);
     }
-    return await_child(child) == 0;
+    return await_child(child);
 }
 
 static bool agrees(const transcript *got, const transcript *right, bool is_whole) {
@@ -146,12 +150,31 @@ static bool agrees(const transcript *got, const transcript *right, bool is_whole
            memcmp(got->results, right->results, got->count * sizeof *got->results) == 0;
 }
 
+static const char *judge_kill(const sweep *self) {
+    saved_files left = survey_saved();
+    *self->shared = (findings){.has_failed = true, .unused_files = left.unused};
+    reset_saved();
+    bool is_whole = left.digest == survey_saved().digest;
+    for (size_t i = 0; i < self->clean.again.count; i++) {
+        is_whole = is_whole || left.digest == self->clean.again.results[i];
+    }
+    return is_whole ? NULL : "the files are not those of any save";
+}
+
 /* NULL if nothing is wrong. */
 static const char *judge(const sweep *self, trial what) {
-    if (!survives(self, what)) {
+    int ending = run_child(self, what);
+    if (means_of(what.kind) == MEANS_KILL && ending == 128 + SIGKILL) {
+        return judge_kill(self);
+    }
+    if (ending != 0) {
         return "it failed, crashed or hung";
     }
     const findings *found = self->shared;
+    /* A save that cannot read the model it replaces cannot tell which data file was that one's. */
+    if (found->unused_files > (what.kind == FAULT_READ && !found->has_failed)) {
+        return "a file that nothing uses";
+    }
     if (!agrees(&found->first, &self->clean.again, !found->has_failed)) {
         return "a wrong value or file";
     }
@@ -163,12 +186,13 @@ static const char *judge(const sweep *self, trial what) {
 
 /* Returns how many trials went wrong. */
 static long sweep_kind(sweep *self, int kind, long sample) {
-    require(survives(self, (trial){.kind = kind}), "it fails with no fault", SL_OK);
+    require(run_child(self, (trial){.kind = kind}) == 0, "it fails with no fault", SL_OK);
     self->clean = *self->shared;
     long calls = self->clean.calls;
     long chosen = sample > 0 && sample < calls ? sample : calls;
     long variants = is_fault(kind) ? 2 : 1;
     long errors = 0;
+    long strays = 0;
     long wrong = 0;
     uint64_t seed = 1;
     for (long i = 0; i < chosen; i++) {
@@ -177,6 +201,7 @@ static long sweep_kind(sweep *self, int kind, long sample) {
         for (long lasts = 0; lasts < variants; lasts++) {
             const char *problem = judge(self, (trial){kind, nth, lasts});
             errors += self->shared->has_failed;
+            strays += self->shared->unused_files > 0;
             wrong += problem != NULL;
             if (problem) {
                 (void)fprintf(stderr, "%s %ld%s: %s\n", name_of(kind), nth, lasts ? " and on" : "",
@@ -184,8 +209,8 @@ static long sweep_kind(sweep *self, int kind, long sample) {
             }
         }
     }
-    printf("\"%s\": {\"calls\": %ld, \"trials\": %ld, \"errors\": %ld}, ", name_of(kind), calls,
-           variants * chosen, errors);
+    printf("\"%s\": {\"calls\": %ld, \"trials\": %ld, \"errors\": %ld, \"strays\": %ld}, ",
+           name_of(kind), calls, variants * chosen, errors, strays);
     (void)fflush(stdout);
     return wrong;
 }

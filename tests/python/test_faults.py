@@ -128,7 +128,9 @@ def test_every_fault_gives_the_answer_or_an_error(
     assert found["memory"]["errors"] > 0
     assert found["arena"]["errors"] > 0
     assert found["thread"]["trials"] > 0
-    assert (found["write"]["trials"] > 0) == (spills or scenario in ("train", "save"))
+    saves = scenario in ("train", "save")
+    assert (found["write"]["trials"] > 0) == (spills or saves)
+    assert (found["kill"]["errors"] > 0) == saves
     means = ["cancel", "evict"] if scenario in ("load", "run") else ["close", "release", "abandon"]
     for each in [*means, "stop", "teardown"]:
         assert found[each]["errors"] > 0, each
