@@ -27,6 +27,7 @@ IN_BUILD := PYTHONPATH="$(abspath $(BUILD))/python" SLUICE_EXECUTABLE="$(SLUICE)
 .PHONY: test-device bench-device
 .PHONY: bench-server test-training demo-training test-faults
 .PHONY: abi coverage
+.PHONY: test-packages test-clang test-aarch64
 .NOTPARALLEL:
 
 all:
@@ -54,6 +55,24 @@ test-faults:
 	$(CONFIGURE) $(WITH_TESTS)
 	cmake --build "$(BUILD)" --target sluice sluice_python fault_sweep
 	$(IN_BUILD) SLUICE_FAULT_SAMPLE=0 "$(PYTHON)" -m pytest -q -s tests/python/test_faults.py $(ARGS)
+
+test-packages:
+	@$(SETUP) packages
+	PYTHONPATH=tests/python "$(PYTHON)" -m pytest -q tests/packages $(ARGS)
+
+test-clang:
+	@$(SETUP) clang
+	$(MAKE) test SETUP=: BUILD="$(BUILD)-clang" \
+		CMAKE_FLAGS="-DCMAKE_C_COMPILER=clang -DSLUICE_WERROR=ON $(CMAKE_FLAGS)"
+
+test-aarch64:
+	@$(SETUP) aarch64
+	scripts/fetch-arm64-cmocka "$(BUILD)-aarch64/cmocka"
+	cmake -S . -B "$(BUILD)-aarch64" -G Ninja --log-level=WARNING --no-warn-unused-cli \
+		-DSLUICE_TESTS=ON -DSLUICE_WERROR=ON -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64-linux-gnu.cmake \
+		-DCMAKE_PREFIX_PATH="$(abspath $(BUILD))-aarch64/cmocka/usr" $(CMAKE_FLAGS)
+	cmake --build "$(BUILD)-aarch64"
+	cd "$(BUILD)-aarch64" && ctest --output-on-failure --parallel 2 $(ARGS)
 
 test-device: export SLUICE_BACKENDS = $(abspath $(BUILD))
 test-device:

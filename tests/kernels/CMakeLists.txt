@@ -6,6 +6,11 @@ option(SLUICE_TEST_NEON "Cross-compile the kernel checks for AArch64 and run the
 add_executable(test_kernels_select test_select.c)
 target_link_libraries(test_kernels_select PRIVATE test_support)
 add_test(NAME kernels_select COMMAND test_kernels_select)
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+    add_test(NAME kernels_select_without_dot_product COMMAND test_kernels_select)
+    set_tests_properties(kernels_select_without_dot_product PROPERTIES
+                         ENVIRONMENT QEMU_CPU=cortex-a53)
+endif()
 
 # Sixteen lanes without the registers for them take minutes to optimise fully. Without inlining,
 # gcc cannot see that the unfilled part of a batch is never read.

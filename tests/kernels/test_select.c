@@ -8,9 +8,6 @@
 
 #if defined(__x86_64__)
 #define FOREIGN "neon"
-#else
-#define FOREIGN "avx2"
-#endif
 
 /* Whether the kernel lists a feature of the processor. */
 static bool has(const char *feature) {
@@ -31,8 +28,18 @@ static const char *best_name(void) {
     if (has("avx2") && has("fma")) {
         return has("avx_vnni") ? "avx2_vnni" : "avx2";
     }
-    return has("asimddp") ? "neon_dot" : has("asimd") ? "neon" : "baseline";
+    return "baseline";
 }
+#else
+#include <sys/auxv.h>
+
+#define FOREIGN "avx2"
+
+/* Not from /proc/cpuinfo, which under qemu is the host's. */
+static const char *best_name(void) {
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? "neon_dot" : "neon";
+}
+#endif
 
 static void expect_selected(const char *name) {
     const sl_kernels *kernels = NULL;

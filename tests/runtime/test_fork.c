@@ -249,6 +249,9 @@ static void forks_are_safe_while_other_threads_load_run_and_register(void **stat
     if (UNDER_SANITIZER) {
         skip(); /* see check_child */
     }
+    if (UNDER_EMULATOR) {
+        skip(); /* a child of qemu inherits qemu's own locks as the other threads held them */
+    }
     stage_open(&the, (sl_runtime_options){0});
     product = stage_file(STAGE_PRODUCT);
     sl_thread threads[SL_COUNT_OF(chores)];

@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <limits.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 
 enum {
     THREAD_IS_EXITING = 4, /* PF_EXITING; a thread stays in /proc for a moment after it is joined */
+    EXIT_MS = 2000,
     CHILD_SECONDS = 120
 };
 
@@ -72,6 +74,10 @@ static census take_census(const char *prefix) {
 }
 
 size_t count_threads(const char *prefix) {
+    /* qemu lets a join return while its own thread is still on the way to its exit. */
+    for (int ms = 0; UNDER_EMULATOR && ms < EXIT_MS && take_census(prefix).awake > 0; ms++) {
+        usleep(1000);
+    }
     return take_census(prefix).threads;
 }
 
@@ -123,9 +129,11 @@ int run_self(const char *argument, char *output, size_t capacity) {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    char *arguments[] = {"child", (char *)argument, NULL};
+    char self[PATH_MAX];
+    REQUIRE(realpath("/proc/self/exe", self));
+    char *arguments[] = {EMULATOR self, (char *)argument, NULL};
     pid_t child = 0;
-    REQUIRE(posix_spawn(&child, "/proc/self/exe", &actions, NULL, arguments, environ) == 0);
+    REQUIRE(posix_spawnp(&child, arguments[0], &actions, NULL, arguments, environ) == 0);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
     size_t size = 0;

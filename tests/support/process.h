@@ -26,6 +26,14 @@
 #define UNDER_SANITIZER 0
 #endif
 
+/* In a cross build, the words that start a program, each with a comma after it. */
+#ifdef EMULATOR
+#define UNDER_EMULATOR 1
+#else
+#define UNDER_EMULATOR 0
+#define EMULATOR
+#endif
+
 /* Threads whose names start with `prefix`, leaving out those that are on their way out. */
 size_t count_threads(const char *prefix);
 size_t count_descriptors(void);
