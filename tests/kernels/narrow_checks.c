@@ -164,8 +164,8 @@ static void every_half_widens_exactly(const sl_kernels *kernels) {
         halves[i] = (uint16_t)i;
     }
     for (sl_panel_format format = SL_PANELS_FLOAT16; format <= SL_PANELS_BFLOAT16; format++) {
-        kernels->widen(&(sl_narrow){.values = {format, (const char *)halves}}, 0, 0,
-                       count / kernels->panel_width, floats);
+        kernels->widen(&(sl_narrow){.values = {.format = format, .data = (const char *)halves}}, 0,
+                       0, count / kernels->panel_width, floats);
         for (int64_t i = 0; i < count; i++) {
             expect_near(floats[i], half_value(halves[i], format), 0, i);
         }

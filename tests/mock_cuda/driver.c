@@ -31,7 +31,7 @@ typedef struct callback {
 typedef struct function_state {
     char name[48];
     long calls;
-    int result;
+    unsigned result;
 } function_state;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these */
@@ -54,7 +54,7 @@ static function_state *state_of(const char *function) {
     return each;
 }
 
-void mock_fail(const char *function, int result) {
+void mock_fail(const char *function, unsigned result) {
     pthread_mutex_lock(&lock);
     state_of(function)->result = result;
     pthread_mutex_unlock(&lock);
@@ -67,13 +67,13 @@ long mock_count(const char *function) {
     return calls;
 }
 
-int mock_enter(const char *function, bool needs_context) {
+unsigned mock_enter(const char *function, bool needs_context) {
     REQUIRE(!is_in_callback);
     REQUIRE(!needs_context || contexts > 0);
     pthread_mutex_lock(&lock);
     function_state *state = state_of(function);
     state->calls++;
-    int result = needs_context && loss ? (int)loss : state->result;
+    unsigned result = needs_context && loss ? loss : state->result;
     pthread_mutex_unlock(&lock);
     return result;
 }
@@ -170,7 +170,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 
 CUresult cuCtxPushCurrent(CUcontext context) {
     REQUIRE(context && contexts == 0); /* more would mean that a pop was missed */
-    int result = mock_enter(__func__, false);
+    unsigned result = mock_enter(__func__, false);
     contexts += !result;
     return result;
 }
@@ -354,7 +354,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     REQUIRE(stream->capture && pthread_equal(stream->capturer, pthread_self()));
-    int result = mock_enter(__func__, true);
+    unsigned result = mock_enter(__func__, true);
     *graph = result ? NULL : (CUgraph)stream->capture;
     stream->capture = NULL;
     is_capturing = false;

@@ -236,7 +236,7 @@ cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void *alpha,
                                       void *outputs) {
     ENTER();
     if (algorithm != CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM) {
-        int refusal = mock_enter("ranked algorithm", true);
+        unsigned refusal = mock_enter("ranked algorithm", true);
         if (refusal) {
             return refusal;
         }

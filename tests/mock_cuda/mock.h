@@ -13,22 +13,22 @@
 
 /* For tests. A function that is made to fail gives `result` until that is set to zero. The name
  * "work" loses the device when the stream comes to its next piece of work. */
-void mock_fail(const char *function, int result);
+void mock_fail(const char *function, unsigned result);
 long mock_count(const char *function); /* of its calls */
 
 /* Counts a call, checks that this thread may make it, and gives what it is to fail with. */
-int mock_enter(const char *function, bool needs_context);
+unsigned mock_enter(const char *function, bool needs_context);
 
 #define REQUIRE(condition) \
     ((condition) ? (void)0 \
                  : ((void)fputs("mock CUDA: broken rule: " #condition "\n", stderr), abort()))
 
-#define ENTER()                                   \
-    do {                                          \
-        int failure = mock_enter(__func__, true); \
-        if (failure) {                            \
-            return failure;                       \
-        }                                         \
+#define ENTER()                                        \
+    do {                                               \
+        unsigned failure = mock_enter(__func__, true); \
+        if (failure) {                                 \
+            return failure;                            \
+        }                                              \
     } while (0)
 
 /* Where the host keeps the contents of a device's address, which it could not read through. */

@@ -49,7 +49,7 @@ static const sl_attention_params attention = {.scale = 0.3F, .keys_transposed = 
 static const sl_program program = {
     .input_count = 3,
     .length = 2,
-    .formulas = {{SL_MULTIPLY, 0, 1}, {SL_ADD, SL_PROGRAM_INPUTS, 2}}};
+    .formulas = {{SL_MULTIPLY, .a = 0, .b = 1}, {SL_ADD, .a = SL_PROGRAM_INPUTS, .b = 2}}};
 
 /* clang-format off */
 static const example examples[] = {

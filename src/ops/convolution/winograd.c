@@ -179,7 +179,8 @@ static sl_winograd_weights weights_of(const sl_job *job, const layout *at, pass 
     weights.taps = scratch + at->widened;
     weights.tap_stride = part.depth * width;
     for (int64_t tap = 0; tap < TAPS; tap++) {
-        sl_narrow halves = {.values = {call->half_format, tap_of(job, part, tap)}};
+        sl_narrow halves = {
+            .values = {.format = call->half_format, .data = tap_of(job, part, tap)}};
         call->kernels->widen(&halves, 0, 0, part.depth,
                              scratch + at->widened + tap * weights.tap_stride);
     }

@@ -230,10 +230,11 @@ static void widen_weights(const sl_job *job, sl_range channels, int64_t *tap_row
     for (int64_t i = 0; i < kernels->panel_width; i++) {
         zeros[i] = i < channels.count ? (float)levels[i] : 0;
     }
-    sl_narrow weights = {.values = {SL_PANELS_QUADS, (const char *)panels_at(job, channels.first)},
-                         .bits = 8,
-                         .block = state->panel_rows * SL_LEAST_BLOCK,
-                         .zeros = {SL_PANELS_FLOAT32, (const char *)zeros}};
+    sl_narrow weights = {
+        .values = {.format = SL_PANELS_QUADS, .data = (const char *)panels_at(job, channels.first)},
+        .bits = 8,
+        .block = state->panel_rows * SL_LEAST_BLOCK,
+        .zeros = {.format = SL_PANELS_FLOAT32, .data = (const char *)zeros}};
     kernels->widen(&weights, 0, 0, state->panel_rows, sl_words_at(job, state->weights));
     int64_t line = kernel_width(&state->conv);
     int64_t counts[] = {state->conv.taps / line, line};

@@ -187,7 +187,9 @@ sl_status sl_module_prepare(sl_channel *channel, const char *path, bool trainabl
     sl_graph *graph = NULL;
     SL_TRY(sl_onnx_load(path, channel->records.source, NULL, &graph));
     sl_arena scratch = {.allocator = graph->arena->allocator};
-    sl_loader loader = {.pass = {graph, channel->host.kernels, &scratch}, .trainable = trainable};
+    sl_loader loader = {
+        .pass = {.graph = graph, .kernels = channel->host.kernels, .scratch = &scratch},
+        .trainable = trainable};
     sl_status status = SL_NEW(graph->arena, loader.module, 1);
     if (!status) {
         *loader.module = (sl_module){.channel = channel, .graph = graph};
