@@ -21,7 +21,7 @@ endforeach()
 # Links, so that an edit to the Python layer needs no build.
 set(sources ${PROJECT_SOURCE_DIR}/python/sluice)
 file(GLOB_RECURSE names RELATIVE ${sources} CONFIGURE_DEPENDS
-     ${sources}/*.py ${sources}/*.pyi ${sources}/py.typed ${sources}/METADATA)
+     ${sources}/*.py ${sources}/*.pyi ${sources}/py.typed ${sources}/*.egg-info)
 foreach(name ${names})
     get_filename_component(folder ${package}/${name} DIRECTORY)
     file(MAKE_DIRECTORY ${folder})

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Self, TypeAlias, final
 
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 from sluice import _channel, _tensor
 
@@ -98,6 +99,7 @@ class Runtime:
     def close(self) -> None: ...
     def is_closed(self) -> bool: ...
 
+@disjoint_base
 class Channel:
     def __new__(
         cls,
@@ -164,6 +166,7 @@ class Channel:
 
     def _change_setting(self, index: int, value: int, /) -> None: ...
 
+@disjoint_base
 class Tensor:
     @property
     def shape(self) -> tuple[int, ...]: ...

@@ -5,6 +5,7 @@ import sys
 import warnings
 
 # Holds a module named onnxruntime, and the metadata by which packages tell that it is installed.
+# That is an .egg-info file, since build back ends leave a .dist-info folder out of a wheel.
 _FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_path")
 
 
