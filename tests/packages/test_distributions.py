@@ -120,6 +120,8 @@ def from_sdist(built, model, tmp_path_factory):
     bare.mkdir()
     for program in BARE_PROGRAMS:
         (bare / program).symlink_to(shutil.which(program))
+    if shutil.which("ccache"):  # for whoever has set it as CMake's launcher
+        (bare / "ccache").symlink_to(shutil.which("ccache"))
     for header in OPTIONAL_HEADERS:
         (bare / header).write_text("#error not installed\n")
     hidden = (f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("OpenCL", "CUDAToolkit"))
@@ -208,7 +210,10 @@ def test_the_wheel_has_the_whole_package_and_nothing_stray(built):
 def test_the_types_agree_with_the_module_and_reach_its_users(built, model, tmp_path):
     home = Home(tmp_path, model).install(built["wheel"], "mypy")
     (home.folder / "mypy.ini").write_text("[mypy]\nignore_missing_imports = True\n")
-    home.call("python", "-m", "mypy.stubtest", "--mypy-config-file=mypy.ini", "sluice._native")
+    # The buffer protocol has this name only from Python 3.12.
+    (home.folder / "allowed").write_text("(sluice._native.Elements.__buffer__)?\n")
+    options = ("--mypy-config-file=mypy.ini", "--allowlist=allowed")
+    home.call("python", "-m", "mypy.stubtest", *options, "sluice._native")
     home.call("python", "-m", "mypy", "--strict", "-c", USER_PROGRAM)
     wrong = "import sluice; sluice.Runtime(threads='two')"
     assert "[arg-type]" in home.call("python", "-m", "mypy", "-c", wrong, status=1).stdout
