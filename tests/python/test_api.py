@@ -3,6 +3,7 @@
 import gc
 import os
 import pickle
+import re
 import subprocess
 import sys
 import threading
@@ -68,8 +69,11 @@ def dense(onnx_bytes):
 
 
 def test_the_version_is_the_distributions():
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
-    assert sluice.__version__ == project["project"]["version"]
+    root = Path(__file__).parents[2]
+    tools = tomllib.loads((root / "pyproject.toml").read_text())["tool"]
+    rule = tools["scikit-build"]["metadata"]["version"]
+    parts = re.search(rule["regex"], (root / rule["input"]).read_text()).groups()
+    assert sluice.__version__ == rule["result"].format(*parts)
 
 
 def test_a_model_describes_itself(pair, identity):
