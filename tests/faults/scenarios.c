@@ -110,6 +110,7 @@ static sl_status compute(scene *self, sl_channel *channel) {
     SL_TRY(sl_channel_swap_in(channel, chain[3]));
     for (size_t i = SL_COUNT_OF(chain) - 1; i > 1; i--) {
         SL_TRY(get(self, channel, chain[i]));
+        SL_TRY(WITHOUT_HANDLE(SL_OK));
     }
     return SL_OK;
 }

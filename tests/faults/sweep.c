@@ -189,6 +189,7 @@ static long sweep_kind(sweep *self, int kind, long sample) {
     require(run_child(self, (trial){.kind = kind}) == 0, "it fails with no fault", SL_OK);
     self->clean = *self->shared;
     long calls = self->clean.calls;
+    sample += sample > 0 && !is_fault(kind);
     long chosen = sample > 0 && sample < calls ? sample : calls;
     long variants = is_fault(kind) ? 2 : 1;
     long errors = 0;
@@ -198,6 +199,7 @@ static long sweep_kind(sweep *self, int kind, long sample) {
     for (long i = 0; i < chosen; i++) {
         long start = i * calls / chosen;
         long nth = 1 + start + (long)(random_next(&seed) >> 1) % ((i + 1) * calls / chosen - start);
+        nth = i == 0 && !is_fault(kind) ? 1 : nth; /* whether a later one is in time may vary */
         for (long lasts = 0; lasts < variants; lasts++) {
             const char *problem = judge(self, (trial){kind, nth, lasts});
             errors += self->shared->has_failed;
@@ -229,6 +231,7 @@ int main(int count, char **arguments) {
         mmap(NULL, sizeof *self.shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     require(!status && self.shared != MAP_FAILED, "it cannot start", status);
     printf("{");
+    (void)fflush(stdout); /* or a child might print it too */
     long wrong = 0;
     for (int kind = 0; kind < KINDS; kind++) {
         if (count == 6 || strcmp(arguments[6], name_of(kind)) == 0) {
