@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "base/numbers.h"
+#include "base/poison.h"
 
 /* A tile of SL_GEMM_ROWS by PANEL_VECTORS sums fills three quarters of the registers. */
 #if defined(SL_ISA_AVX512)
@@ -43,8 +44,9 @@ enum {
 };
 
 /* Together these make templates: constant arguments unroll the loops, and arrays of vectors then
- * live in registers. */
-#if defined(SL_INTRINSICS_HEADER) /* an emulation would only compile more slowly */
+ * live in registers. An emulation would only compile more slowly, and clang would take minutes over
+ * the sanitizers' checks. */
+#if defined(SL_INTRINSICS_HEADER) || (defined(__clang__) && defined(SL_ADDRESS_SANITIZER))
 #define INLINE static inline
 #define UNROLL
 #elif defined(__clang__)
