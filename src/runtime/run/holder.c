@@ -141,9 +141,42 @@ sl_status sl_holder_append(sl_holder *holder, sl_carried *sequence, sl_carried *
     return SL_OK;
 }
 
+static uint32_t end_of(const sl_holder *holder, sl_id id) {
+    return holder->graph->symbols.items[id].needed_until;
+}
+
+/* Puts `id` into the heap of names, which has a gap at `at`. */
+static void settle(sl_holder *holder, size_t at, sl_id id) {
+    sl_id *heap = holder->named.items;
+    size_t count = holder->named.count;
+    for (; at > 0 && end_of(holder, heap[(at - 1) / 2]) > end_of(holder, id); at = (at - 1) / 2) {
+        heap[at] = heap[(at - 1) / 2];
+    }
+    for (size_t child = 2 * at + 1; child < count; at = child, child = 2 * at + 1) {
+        child += child + 1 < count && end_of(holder, heap[child + 1]) < end_of(holder, heap[child]);
+        if (end_of(holder, heap[child]) >= end_of(holder, id)) {
+            break;
+        }
+        heap[at] = heap[child];
+    }
+    heap[at] = id;
+}
+
+static void drop_name(sl_holder *holder, size_t at) {
+    sl_id id = holder->named.items[at];
+    if (at < --holder->named.count) {
+        settle(holder, at, holder->named.items[holder->named.count]);
+    }
+    sl_holder_release(holder, sl_holder_find(holder, id));
+    holder->live[id] = NULL;
+}
+
 sl_status sl_holder_name(sl_holder *holder, sl_id id, sl_carried *value) {
     sl_carried *before = sl_holder_find(holder, id);
     sl_status status = before ? SL_OK : SL_APPEND(&holder->tables, &holder->named, &id);
+    if (!status && !before) {
+        settle(holder, holder->named.count - 1, id);
+    }
     if (!status) {
         holder->live[id] = &value->live;
     }
@@ -154,25 +187,15 @@ sl_status sl_holder_name(sl_holder *holder, sl_id id, sl_carried *value) {
 void sl_holder_forget(sl_holder *holder, sl_id id) {
     for (size_t i = holder->named.count; holder->live[id] && i-- > 0;) {
         if (holder->named.items[i] == id) {
-            holder->named.items[i] = holder->named.items[--holder->named.count];
-            sl_holder_release(holder, sl_holder_find(holder, id));
-            holder->live[id] = NULL;
+            drop_name(holder, i);
         }
     }
 }
 
 void sl_holder_drop_dead(sl_holder *holder, size_t position) {
-    size_t kept = 0;
-    for (size_t i = 0; i < holder->named.count; i++) {
-        sl_id id = holder->named.items[i];
-        if (holder->graph->symbols.items[id].needed_until > position) {
-            holder->named.items[kept++] = id;
-        } else {
-            sl_holder_release(holder, sl_holder_find(holder, id));
-            holder->live[id] = NULL;
-        }
+    while (holder->named.count > 0 && end_of(holder, holder->named.items[0]) <= position) {
+        drop_name(holder, 0);
     }
-    holder->named.count = kept;
 }
 
 sl_status sl_holder_spill(sl_holder *holder) {

@@ -47,7 +47,7 @@ typedef struct sl_holder {
     const sl_graph *graph;
     sl_arena tables;
     sl_live **live;       /* by symbol; each is that of an sl_carried, and counts as a reference */
-    SL_LIST(sl_id) named; /* the symbols that are live */
+    SL_LIST(sl_id) named; /* the symbols that are live: a heap, with the first to end on top */
     sl_link values, spares;
 } sl_holder;
 
