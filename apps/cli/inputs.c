@@ -94,8 +94,8 @@ outcome inputs_add(session *self, const char *name, sl_value *value) {
     return OUTCOME_DONE;
 }
 
-const sl_value *inputs_find(const session *self, const char *name) {
-    for (size_t i = 0; i < self->input_count; i++) {
+const sl_value *inputs_find(const session *self, size_t among, const char *name) {
+    for (size_t i = 0; i < among; i++) {
         if (strcmp(self->inputs[i].name, name) == 0) {
             return self->inputs[i].value;
         }

@@ -10,8 +10,8 @@
 outcome inputs_open(session *self, size_t room);
 void inputs_release(session *self);
 
-/* NULL if there is none of that name. */
-const sl_value *inputs_find(const session *self, const char *name);
+/* NULL if none of the first `among` has that name. */
+const sl_value *inputs_find(const session *self, size_t among, const char *name);
 
 /* Takes over `value`, also on failure. Call session_reopen before giving it any memory. */
 outcome inputs_add(session *self, const char *name, sl_value *value);

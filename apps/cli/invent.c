@@ -36,7 +36,7 @@ static int64_t length_in_inputs(const session *self, const char *name, bool *dec
         for (int axis = 0; axis < port->rank; axis++) {
             if (names_dim(name, port, axis)) {
                 *declared = true;
-                const sl_value *value = inputs_find(self, port->name);
+                const sl_value *value = inputs_find(self, self->input_count, port->name);
                 if (value && sl_value_rank(value) == port->rank) {
                     return sl_value_dims(value)[axis];
                 }
@@ -132,9 +132,9 @@ static outcome invent_shape(session *self, const sl_port *port, bool guess, bool
 outcome invent_shapes(session *self, bool guess, bool *complete) {
     TRY(check_dim_options(self));
     *complete = true;
-    for (size_t i = 0; i < self->info->input_count; i++) {
+    for (size_t i = 0, given = self->input_count; i < self->info->input_count; i++) {
         const sl_port *port = &self->info->inputs[i];
-        if (!inputs_find(self, port->name)) {
+        if (!inputs_find(self, given, port->name)) {
             TRY(invent_shape(self, port, guess, complete));
         }
     }
