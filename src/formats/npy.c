@@ -155,7 +155,12 @@ static sl_status parse_header(const sl_file *file, sl_npy_header *found) {
     SL_TRY(sl_file_read(file, LENGTH_AT + width, text, kept));
     text[kept] = '\0';
     found->data_at = LENGTH_AT + width + length;
-    return parse_dictionary(text, found);
+    sl_status status = parse_dictionary(text, found);
+    if (sl_status_code(status) != SL_CODE_FORMAT || kept == length) {
+        return status;
+    }
+    sl_status_release(status);
+    return sl_fail(SL_CODE_FORMAT, "has a .npy header past the limit of %d bytes", LONGEST_HEADER);
 }
 
 sl_status sl_npy_read_header(const sl_file *file, sl_npy_header *found) {

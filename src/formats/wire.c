@@ -40,6 +40,7 @@ static sl_status peek(sl_wire *wire, uint64_t at, size_t bytes, const unsigned c
 
 sl_status sl_wire_copy(sl_wire *wire, sl_range range, void *to) {
     size_t bytes = sl_range_size(range);
+    wire->bytes_seen += bytes;
     if (bytes == 0 || bytes > sizeof wire->window) {
         return sl_file_read(wire->file, range.at, to, bytes);
     }
@@ -58,6 +59,7 @@ static sl_status take_varint(sl_wire *wire, sl_range *message, uint64_t *value) 
         *value |= (uint64_t)(data[i] & 0x7f) << (7 * i);
         if (!(data[i] & 0x80)) {
             message->at += i + 1;
+            wire->bytes_seen += i + 1;
             return SL_OK;
         }
     }

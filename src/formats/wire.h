@@ -14,6 +14,7 @@ typedef struct sl_wire {
     const sl_file *file;
     uint64_t start; /* of the window in the file */
     size_t filled;
+    uint64_t bytes_seen; /* decoded or copied, in all */
     unsigned char window[SL_WIRE_WINDOW];
 } sl_wire;
 

@@ -38,6 +38,10 @@ static bool has_stopped(const progress *at) {
     return at->watches_clock ? sl_outcome_should_stop(outcome) : sl_outcome_has_error(outcome);
 }
 
+static bool should_stop(const void *outcome) {
+    return sl_outcome_should_stop((sl_outcome *)outcome);
+}
+
 static void run_epilogue(const progress *at, const sl_region *region) {
     const sl_compute *compute = at->compute;
     const sl_call *call = &compute->call;
@@ -75,6 +79,7 @@ static void run_tile(void *context, size_t index, unsigned seat) {
     job.first_panel = at->first_panel;
     job.pass = at->pass;
     job.draw = draw_of(at);
+    job.watch = &(sl_watch){SL_WATCH_INTERVAL, should_stop, at->frame->setting->outcome};
     sl_status status = compute->call.op->run(&job);
     if (status) {
         sl_frame_fail(at->frame, at->step, status);

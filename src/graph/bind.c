@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "graph/expand.h"
+#include "ops/control.h"
 
 /* The nodes of one operator that are unsupported for one reason. */
 typedef struct refusal {
@@ -19,6 +20,7 @@ typedef struct binder {
     SL_LIST(const sl_op *) rows; /* what sl_op_find gave */
     sl_names refusal_numbers;
     SL_LIST(refusal) refusals;
+    size_t node_count;
 } binder;
 
 SL_PRINTF(3) static sl_status print(sl_arena *arena, char **text, const char *format, ...) {
@@ -212,7 +214,7 @@ static sl_status bind_node(binder *self, sl_graph *graph, sl_node *node, bool *e
 
 /* The list of nodes is made anew, so that an expanded node's parts take its place. The loader
  * bounds how deeply graphs nest. */
-static sl_status bind_graph(binder *self, sl_graph *graph) {
+static sl_status bind_graph(binder *self, sl_graph *graph, bool is_inlined) {
     sl_node **written = graph->nodes.items;
     size_t count = graph->nodes.count;
     SL_TRY(sl_arena_own(&self->scratch, (void *)&written, count, sizeof(sl_node *)));
@@ -220,11 +222,16 @@ static sl_status bind_graph(binder *self, sl_graph *graph) {
     for (size_t i = 0; i < count; i++) {
         sl_node *node = written[i];
         bool expanded = false;
+        size_t nodes_before = graph->nodes.count, bytes_before = graph->arena->bytes;
         SL_TRY(bind_node(self, graph, node, &expanded));
         SL_TRY(expanded ? SL_OK : SL_APPEND(graph->arena, &graph->nodes, &node));
+        self->node_count += graph->nodes.count - nodes_before;
+        self->outermost->inlined_bytes += is_inlined ? graph->arena->bytes - bytes_before : 0;
+        SL_TRY(sl_check_node_count(self->node_count));
+        SL_TRY(sl_graph_check_inlined(self->outermost, 0));
         size_t next = 0;
         for (sl_graph *body; (body = sl_node_next_body(node, &next));) {
-            SL_TRY(bind_graph(self, body));
+            SL_TRY(bind_graph(self, body, is_inlined || node->op == &sl_op_call));
         }
     }
     return SL_OK;
@@ -278,7 +285,7 @@ static sl_status bind_all(binder *self) {
         SL_TRY(add_use(self, &graph->constant_nodes, NULL));
     }
     SL_TRY(sl_graph_find_captures(graph));
-    SL_TRY(bind_graph(self, graph));
+    SL_TRY(bind_graph(self, graph, false));
     if (self->refusals.count) {
         return list_refusals(self);
     }

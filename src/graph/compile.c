@@ -5,6 +5,7 @@
  * The multiple covers widening each one, and then scaling it. */
 #define BASE_ROOM SL_MIB
 #define ROOM_PER_BYTE 4
+#define WORK_PER_BYTE 8 /* of that room, in computing them */
 
 /* Each exposes constants to those after it. */
 static sl_status (*const rewrites[])(sl_pass *pass) = {
@@ -68,6 +69,7 @@ static sl_status run_passes(sl_pass *pass) {
     }
     SL_TRY(run_pass(pass, sl_pass_inline));
     pass->room = room_for(graph);
+    pass->allowance = WORK_PER_BYTE * (int64_t)pass->room;
     for (size_t i = 0; i < SL_COUNT_OF(rewrites); i++) {
         SL_TRY(run_pass(pass, rewrites[i]));
     }

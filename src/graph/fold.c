@@ -54,8 +54,7 @@ static sl_status evaluate(sl_pass *pass, sl_call *call, const void ***results) {
     if (!sl_call_can_fold(call) || !sl_pass_take_room(pass, bytes)) {
         return SL_OK;
     }
-    SL_TRY(SL_NEW(pass->scratch, *results, call->output_count));
-    return sl_call_fold(call, pass->scratch, *results);
+    return sl_call_fold(call, pass->scratch, &pass->allowance, results);
 }
 
 static sl_status fold_node(sl_pass *pass, sl_node *node) {

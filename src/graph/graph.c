@@ -3,6 +3,10 @@
 
 #include <string.h>
 
+/* Functions that each call the next twice would otherwise fill any memory. This is some 150,000
+ * nodes. */
+#define MOST_INLINED (64 * SL_MIB)
+
 sl_status sl_graph_create(sl_allocator *allocator, sl_graph **graph) {
     sl_arena arena = {.allocator = allocator};
     struct {
@@ -70,6 +74,21 @@ sl_status sl_graph_add_node(sl_graph *graph, sl_node *node) {
         }
     }
     return status;
+}
+
+sl_status sl_check_node_count(size_t count) {
+    return count <= SL_MAX_NODES
+               ? SL_OK
+               : sl_fail(SL_CODE_UNSUPPORTED, "has more nodes than the limit of %d", SL_MAX_NODES);
+}
+
+sl_status sl_graph_check_inlined(const sl_graph *outermost, size_t more) {
+    if (outermost->inlined_bytes + more > MOST_INLINED) {
+        return sl_fail(SL_CODE_UNSUPPORTED,
+                       "its functions come to more than the limit of %zu MiB when they are inlined",
+                       MOST_INLINED / SL_MIB);
+    }
+    return SL_OK;
 }
 
 sl_status sl_graph_add_constant(sl_graph *graph, sl_id id, const sl_constant *constant) {

@@ -10,6 +10,10 @@
 typedef uint32_t sl_id;
 #define SL_NO_ID UINT32_MAX /* an optional input or output that is left out */
 
+enum {
+    SL_MAX_NODES = 1 << 20 /* in a graph and its subgraphs, as they are read and once bound */
+};
+
 typedef struct sl_node {
     const char *name; /* never empty: a node that has none takes its first output's */
     const char *type;
@@ -73,6 +77,7 @@ typedef struct sl_graph {
     SL_LIST(sl_operator_use) operators; /* filled by sl_graph_bind; subgraphs' too */
     sl_operator_use constant_nodes;     /* in the file; loading turns them into constants */
     uint64_t weight_bytes;              /* of the initializers and Constant nodes */
+    size_t inlined_bytes;               /* what the calls of its functions have come to */
     sl_model_info about;                /* only its texts, which may be NULL, and `version` */
 } sl_graph;
 
@@ -86,6 +91,11 @@ sl_status sl_graph_intern(sl_graph *graph, const char *name, sl_id *id);
 /* Appends a node that lives in the graph's arena, and makes it its outputs' producer. Fails if one
  * of them is already defined. */
 sl_status sl_graph_add_node(sl_graph *graph, sl_node *node);
+
+sl_status sl_check_node_count(size_t count);
+
+/* Fails if `more` would take `inlined_bytes` past its limit. */
+sl_status sl_graph_check_inlined(const sl_graph *outermost, size_t more);
 
 /* Makes a value a constant, which lives as long as the graph. Fails if it is already defined. */
 sl_status sl_graph_add_constant(sl_graph *graph, sl_id id, const sl_constant *constant);

@@ -12,6 +12,7 @@ typedef struct sl_pass {
     const sl_kernels *kernels;
     sl_arena *scratch; /* cleared after each pass */
     size_t room;       /* bytes that new constants may still take */
+    int64_t allowance; /* for sl_call_fold */
 
     /* For each value that the pass began with, whether a control edge waits for it. */
     const bool *awaited;

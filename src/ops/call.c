@@ -2,10 +2,15 @@
 #include "ops/call.h"
 
 #include <assert.h>
+#include <math.h>
 #include <string.h>
 
 #include "ops/support.h"
 #include "ops/user.h"
+
+enum {
+    FREE_TO_FOLD = 1024 /* more than any arithmetic on shapes takes */
+};
 
 sl_status sl_call_allocate(sl_call *call, sl_arena *arena) {
     SL_TRY(sl_arena_allocate(arena, 1, call->op->state_size, &call->state));
@@ -187,35 +192,28 @@ static sl_status settle(const sl_call *call, sl_tensor *tensor, sl_arena *arena,
     return SL_OK;
 }
 
-static sl_status compute(sl_call *call, sl_arena *arena, void **outputs) {
-    if (call->op->arrange) {
-        call->op->arrange(call);
-    }
-    sl_work work;
-    SL_TRY(sl_call_prepare(call, 1, &work));
+static sl_status compute(sl_job *job, const sl_work *work, sl_arena *arena, void **outputs) {
+    const sl_call *call = job->call;
     for (size_t i = 0; i < call->output_count; i++) {
         if (call->outputs[i]) {
             SL_TRY(sl_arena_allocate(arena, 1, sl_tensor_bytes(call->outputs[i]), &outputs[i]));
         }
     }
-    sl_job job = {.call = call, .inputs = call->known, .outputs = outputs};
-    if (work.scratch_bytes) {
-        SL_TRY(sl_allocate(arena->allocator, work.scratch_bytes, &job.scratch));
+    job->outputs = outputs;
+    if (work->scratch_bytes) {
+        SL_TRY(sl_allocate(arena->allocator, work->scratch_bytes, &job->scratch));
     }
-    sl_region whole = sl_region_whole(work.output);
-    size_t tiles = sl_call_has_work(call) ? sl_work_tile_count(&work) : 0;
+    sl_region whole = sl_region_whole(work->output);
+    size_t tiles = sl_call_has_work(call) ? sl_work_tile_count(work) : 0;
     sl_status status = SL_OK;
     for (size_t i = 0; !status && i < tiles; i++) {
-        status = sl_work_tile(&work, &whole, i, &job.region) ? call->op->run(&job) : SL_OK;
+        status = sl_work_tile(work, &whole, i, &job->region) ? call->op->run(job) : SL_OK;
     }
-    sl_release(arena->allocator, job.scratch, work.scratch_bytes);
+    sl_release(arena->allocator, job->scratch, work->scratch_bytes);
     return status;
 }
 
-sl_status sl_call_fold(sl_call *call, sl_arena *arena, const void **results) {
-    if (!call->op->view) {
-        SL_TRY(compute(call, arena, (void **)results));
-    }
+static sl_status collect(sl_call *call, sl_arena *arena, const void **results) {
     for (size_t i = 0; i < call->output_count; i++) {
         sl_tensor *output = call->outputs[i];
         if (output && call->op->view) {
@@ -231,4 +229,44 @@ sl_status sl_call_fold(sl_call *call, sl_arena *arena, const void **results) {
         }
     }
     return SL_OK;
+}
+
+static double price_of(const sl_call *call, const sl_work *work) {
+    double bytes = 0;
+    for (size_t i = 0; i < call->output_count; i++) {
+        bytes += call->outputs[i] ? (double)sl_tensor_bytes(call->outputs[i]) : 0;
+    }
+    return fmax(bytes + (double)work->scratch_bytes, work->cost / SL_COST_PER_ELEMENT);
+}
+
+/* Undoes `arrange` and `prepare`. */
+static sl_status infer_again(sl_call *call) {
+    memset(call->state, 0, call->op->state_size);
+    return sl_call_infer(call);
+}
+
+sl_status sl_call_fold(sl_call *call, sl_arena *arena, int64_t *allowance, const void ***results) {
+    *results = NULL;
+    sl_work work = {0};
+    if (call->op->arrange) {
+        call->op->arrange(call);
+    }
+    SL_TRY(call->op->view ? SL_OK : sl_call_prepare(call, 1, &work));
+    sl_watch watch = {.credit = *allowance + FREE_TO_FOLD};
+    double price = price_of(call, &work);
+    if (price > (double)watch.credit) {
+        return infer_again(call);
+    }
+    watch.credit -= (int64_t)price;
+    const void **made = NULL;
+    SL_TRY(SL_NEW(arena, made, call->output_count));
+    sl_job job = {.call = call, .inputs = call->known, .watch = &watch};
+    sl_status status = call->op->view ? SL_OK : compute(&job, &work, arena, (void **)made);
+    *allowance = sl_clamp(watch.credit, 0, *allowance);
+    SL_TRY(status);
+    if (watch.credit < 0) {
+        return infer_again(call);
+    }
+    *results = made;
+    return collect(call, arena, made);
 }

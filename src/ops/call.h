@@ -44,7 +44,8 @@ sl_status sl_call_prepare(sl_call *call, unsigned threads, sl_work *work);
 bool sl_call_can_fold(const sl_call *call);
 
 /* Evaluates such a call. `results` receives, for each output that is wanted, row-major contents:
- * in `arena`, or an input's own. */
-sl_status sl_call_fold(sl_call *call, sl_arena *arena, const void **results);
+ * in `arena`, or an input's own. All but a tiny call take from `allowance`, an element of work or a
+ * byte of memory at a time. If that runs out, `results` is NULL and the call is as it was. */
+sl_status sl_call_fold(sl_call *call, sl_arena *arena, int64_t *allowance, const void ***results);
 
 #endif

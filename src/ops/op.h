@@ -52,6 +52,17 @@ typedef struct sl_depth_pass {
     float *sums; /* laid out as output 0, which it may be */
 } sl_depth_pass;
 
+/* How much more a job may do, in elements, before it must ask whether to go on. */
+typedef struct sl_watch {
+    int64_t credit;
+    bool (*has_stopped)(const void *context); /* NULL if the credit is all that there is */
+    const void *context;
+} sl_watch;
+
+enum {
+    SL_WATCH_INTERVAL = 1 << 18 /* a millisecond of scalar work */
+};
+
 /* One region of one run. Addresses are those of each whole tensor's element 0. */
 typedef struct sl_job {
     const sl_call *call;
@@ -68,7 +79,25 @@ typedef struct sl_job {
     /* For an SL_OP_RANDOM operator: which numbers it draws. Whoever issues the call fixes this
      * once, so that every region and every replay agrees. */
     uint64_t draw;
+
+    sl_watch *watch; /* NULL if it always runs to its end */
 } sl_job;
+
+/* For loops that no cut can keep short, such as over the terms of one result: whether to go on to
+ * that many more elements. Once it is false it stays so, and the outputs will not be read. */
+static inline bool sl_job_goes_on(const sl_job *job, int64_t elements) {
+    sl_watch *watch = job->watch;
+    if (!watch) {
+        return true;
+    }
+    watch->credit -= elements;
+    if (watch->credit >= 0) {
+        return true;
+    }
+    bool goes_on = watch->has_stopped && !watch->has_stopped(watch->context);
+    watch->credit = goes_on ? SL_WATCH_INTERVAL : -1;
+    return goes_on;
+}
 
 typedef enum sl_layout {
     SL_LAYOUT_DENSE,         /* row-major without gaps */

@@ -17,9 +17,9 @@ enum {
     OVERLOAD = 13
 };
 
-/* Functions that each call the next twice would otherwise fill any memory. This is some 200,000
- * nodes. */
-#define MOST_INLINED (64 * SL_MIB)
+enum {
+    MOST_ATTRIBUTES = 256 /* of a call, with the function's defaults; they are searched in turn */
+};
 
 static sl_status make_key(sl_onnx_reader *reader, const char *domain, const char *name,
                           sl_range overload, char **key) {
@@ -104,6 +104,11 @@ static sl_status read_signature(sl_onnx_reader *reader, const sl_node *node, sl_
     }
     call->given = given.items;
     call->given_count = given.count;
+    if (given.count > MOST_ATTRIBUTES) {
+        return sl_fail(SL_CODE_UNSUPPORTED,
+                       "function \"%s\" has more attributes than the limit of %d", node->type,
+                       MOST_ATTRIBUTES);
+    }
     if (node->input_count > input || node->output_count > body->outputs.count) {
         return sl_fail(SL_CODE_FORMAT, "function \"%s\" has only %zu inputs and %zu outputs",
                        node->type, input, body->outputs.count);
@@ -111,22 +116,22 @@ static sl_status read_signature(sl_onnx_reader *reader, const sl_node *node, sl_
     return SL_OK;
 }
 
+/* What is read and then dropped takes time too. */
+static size_t bytes_so_far(const sl_onnx_reader *reader) {
+    return reader->arena->bytes + reader->wire.bytes_seen;
+}
+
 static sl_status read_body(sl_onnx_reader *reader, const sl_node *node,
                            const sl_onnx_function *function, sl_graph *body) {
     const sl_onnx_call *caller = reader->call;
     sl_onnx_call call = {.function = function,
-                         .bytes_before = caller ? caller->bytes_before : reader->arena->bytes};
-    if (reader->inlined_bytes + reader->arena->bytes - call.bytes_before > MOST_INLINED) {
-        return sl_fail(SL_CODE_UNSUPPORTED,
-                       "its functions come to more than the limit of %zu MiB "
-                       "when they are inlined",
-                       MOST_INLINED / SL_MIB);
-    }
+                         .bytes_before = caller ? caller->bytes_before : bytes_so_far(reader)};
+    SL_TRY(sl_graph_check_inlined(reader->outermost, bytes_so_far(reader) - call.bytes_before));
     SL_TRY(read_signature(reader, node, &call, body));
     reader->call = &call;
     sl_status status = sl_onnx_read_nodes(reader, function->message, SL_BYTES(NODE), body);
     reader->call = caller;
-    reader->inlined_bytes += caller ? 0 : reader->arena->bytes - call.bytes_before;
+    reader->outermost->inlined_bytes += caller ? 0 : bytes_so_far(reader) - call.bytes_before;
     return status;
 }
 

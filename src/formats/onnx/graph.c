@@ -117,6 +117,7 @@ static sl_status add_constant_node(graph_reader *self, const sl_node *node) {
 
 static sl_status read_node(graph_reader *self, sl_range message) {
     sl_node node;
+    SL_TRY(sl_check_node_count(++self->reader->node_count));
     SL_TRY(sl_onnx_read_node(self->reader, message, self->graph, &node));
     if (!node.domain[0] && strcmp(node.type, "Constant") == 0) {
         return sl_node_blame(&node, add_constant_node(self, &node));

@@ -21,7 +21,7 @@ typedef struct sl_onnx_call {
     const sl_attribute *given; /* the node's, then the function's defaults */
     size_t given_count;
     sl_names absent;     /* the inputs that the node leaves out */
-    size_t bytes_before; /* in the graph's arena, when the outermost call began */
+    size_t bytes_before; /* kept or read, when the outermost call began */
 } sl_onnx_call;
 
 typedef struct sl_onnx_reader {
@@ -31,12 +31,12 @@ typedef struct sl_onnx_reader {
     bool in_memory;    /* so there is no folder for external data */
     bool may_override; /* initializers that are also inputs; older files had to list them all */
     int depth;
+    size_t node_count;
 
     sl_names opsets; /* versions by domain; the default domain is "" */
     sl_names function_numbers;
     SL_LIST(sl_onnx_function) functions;
     const sl_onnx_call *call; /* the innermost that is being read, or NULL */
-    size_t inlined_bytes;     /* of the graph, made by calls that have been read */
     sl_names file_numbers;    /* places in the graph's `files`, by path */
     char *text;               /* the last string peeked at */
     size_t text_capacity;

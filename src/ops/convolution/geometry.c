@@ -8,7 +8,8 @@
 
 /* A tile's output, sized so that it and its input are still in L2 for fused operators. */
 enum {
-    TILE_ELEMENTS = 48 * 1024
+    TILE_ELEMENTS = 48 * 1024,
+    LONGEST_RUN = 1 << 24 /* taps of one call of a kernel, during which a run cannot stop */
 };
 
 static sl_status read_list(sl_attributes *attributes, const char *name, int64_t least,
@@ -292,6 +293,8 @@ void sl_windows_visit(const sl_geometry *geometry, const sl_job *job,
     sl_window_run run = {.window = {.channels = region->count[1],
                                     .x_stride = sl_min(slide->stride, slide->input) * y->dims[1],
                                     .y_stride = y->dims[1]}};
+    int64_t pixel_work = sl_geometry_most_taps(geometry) * sl_min(region->count[1], TILE_ELEMENTS);
+    int64_t most_pixels = sl_max(LONGEST_RUN / pixel_work, 1);
     sl_region lines = *region;
     lines.count[1] = 1;
     int64_t line[SL_MAX_RANK] = {0};
@@ -302,6 +305,10 @@ void sl_windows_visit(const sl_geometry *geometry, const sl_job *job,
         }
         for (int64_t *i = &at.start[last]; *i < end; *i += run.window.pixels) {
             run.window.pixels = *i >= inner.first && *i < inner_end ? inner_end - *i : 1;
+            run.window.pixels = sl_min(run.window.pixels, most_pixels);
+            if (!sl_job_goes_on(job, run.window.pixels * pixel_work)) {
+                return;
+            }
             run.y_offset = sl_region_offset(&at, y);
             run.window.y = (float *)job->outputs[0] + run.y_offset;
             clip_window(geometry, job, at.start, &run);

@@ -442,7 +442,8 @@ static void lrn_pixel(const sl_job *job, float *y, const float *x) {
     float *squares = job->scratch;
     kernels->unary(SL_SQUARE, squares, x, channels, 0, 0);
     kernels->unary(SL_SQUARE, y, x, channels, 0, 0);
-    for (int64_t gap = 1; gap <= sl_min(params->size / 2, channels - 1); gap++) {
+    int64_t reach = sl_min(params->size / 2, channels - 1);
+    for (int64_t gap = 1; gap <= reach && sl_job_goes_on(job, channels); gap++) {
         kernels->binary(SL_ADD, y, y, 1, squares + gap, 1, channels - gap);
         if (gap <= (params->size - 1) / 2) {
             kernels->binary(SL_ADD, y + gap, y + gap, 1, squares, 1, channels - gap);

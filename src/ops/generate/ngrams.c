@@ -163,7 +163,7 @@ static void count_row(const sl_job *job, const int64_t *tokens, int64_t count, f
     memset(y, 0, (size_t)params->width * sizeof *y);
     for (int64_t length = params->shortest; length <= params->longest; length++) {
         int64_t most_skipped = length == 1 ? 0 : sl_min(params->most_skipped, count / (length - 1));
-        for (int64_t step = 1; step <= most_skipped + 1; step++) {
+        for (int64_t step = 1; step <= most_skipped + 1 && sl_job_goes_on(job, count); step++) {
             for (int64_t first = 0; first + (length - 1) * step < count; first++) {
                 const entry *found = find(job, tokens + first, length, step);
                 if (found->items) {

@@ -247,6 +247,9 @@ static inline sl_status visit_updates(const sl_job *job, const sl_tensor *target
         for (int64_t i = 0; i < walk.length; i += most) {
             int64_t to = walk.offset[3] + i * walk.step[3] - first;
             bool inside = false;
+            if (!sl_job_goes_on(job, most)) {
+                return SL_OK;
+            }
             SL_TRY(pick(job, target, walk.offset[2] + i * walk.step[2], &to, &inside));
             if (inside) {
                 visit(job, to, walk.offset[1] + i * walk.step[1], sl_min(most, walk.length - i));
@@ -323,6 +326,9 @@ static sl_status apply_updates(const sl_job *job) {
     hits found;
     do {
         for (int64_t first = 0; first < walk.length; first += SL_NUMBER_STRIP) {
+            if (!sl_job_goes_on(job, sl_min(SL_NUMBER_STRIP, walk.length))) {
+                return SL_OK;
+            }
             SL_TRY(find_hits(job, &walk, first, &found));
             apply_hits(job, &found);
         }

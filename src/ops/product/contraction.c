@@ -74,6 +74,9 @@ static void sum_along(contractor *self, sl_number *total, int64_t result) {
     do {
         for (int64_t term = 0; term < self->terms.length; term += SL_NUMBER_STRIP) {
             int64_t count = sl_min(SL_NUMBER_STRIP, self->terms.length - term);
+            if (!sl_job_goes_on(self->job, count)) {
+                return;
+            }
             load_products(self, result, term, &self->terms, count, products);
             add(self->real, total, 0, products, count);
         }
@@ -91,6 +94,9 @@ static void sum_strip(contractor *self, sl_number *totals, int64_t first, int64_
     sl_number products[SL_NUMBER_STRIP];
     do {
         for (int64_t term = 0; term < self->terms.length; term++) {
+            if (!sl_job_goes_on(self->job, count)) {
+                return;
+            }
             load_products(self, first, term, &self->results, count, products);
             add(self->real, totals, 1, products, count);
         }

@@ -118,6 +118,11 @@ static const void *data_of(const multiplier *self, size_t factor) {
     return self->job->inputs[factor - FIRST];
 }
 
+static bool goes_on(const multiplier *self) {
+    int64_t depth = sl_min(BLOCK, self->terms->length);
+    return sl_job_goes_on(self->job, depth * (self->rows.count + self->columns.count));
+}
+
 static void copy_floats(const multiplier *self, int64_t columns, float *to,
                         const int64_t to_strides[2], const float *from,
                         const int64_t from_strides[2]) {
@@ -165,6 +170,9 @@ static void multiply_floats(const multiplier *self) {
     gemm.partial_stride = gemm.c_stride;
     do {
         for (int64_t term = 0; term < self->terms->length; term += BLOCK) {
+            if (!goes_on(self)) {
+                return;
+            }
             add_float_products(self, &gemm, term);
         }
     } while (sl_walk_next(self->terms));
@@ -215,6 +223,9 @@ static void multiply_wide(const multiplier *self) {
     memset(totals, 0, (size_t)(gemm.rows * gemm.stride) * sizeof *totals);
     do {
         for (int64_t term = 0; term < self->terms->length; term += BLOCK) {
+            if (!goes_on(self)) {
+                return;
+            }
             add_wide_products(self, &gemm, term);
         }
     } while (sl_walk_next(self->terms));

@@ -50,9 +50,10 @@ static double pivot(sl_number *a, int64_t n, int64_t k) {
     return best == k ? 1 : -1;
 }
 
-static double determinant(sl_number *a, int64_t n) {
+static double determinant(const sl_job *job, int64_t n) {
+    sl_number *a = job->scratch;
     long double product = 1; /* its range lets large and small pivots cancel */
-    for (int64_t k = 0; k < n; k++) {
+    for (int64_t k = 0; k < n && sl_job_goes_on(job, n * (n - k)); k++) {
         product *= pivot(a, n, k);
         const sl_number *top = a + k * n;
         product *= top[k].real;
@@ -74,7 +75,7 @@ static sl_status det_run(const sl_job *job) {
         for (int64_t i = 0; i < walk.length; i++) {
             int64_t index = walk.offset[0] + i * walk.step[0];
             sl_numbers_load(job->scratch, true, job->inputs[0], y->dtype, index * n * n, 1, n * n);
-            sl_number result = {.real = determinant(job->scratch, n)};
+            sl_number result = {.real = determinant(job, n)};
             sl_numbers_store(&result, true, job->outputs[0], y->dtype, index, 1, 1);
         }
     }

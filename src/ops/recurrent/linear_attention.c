@@ -267,7 +267,8 @@ static void run_head(head *at) {
     } else {
         memset(at->matrix, 0, (size_t)size * sizeof(float));
     }
-    for (at->token = 0; at->token < call->outputs[Y]->dims[1]; at->token++) {
+    int64_t tokens = call->outputs[Y]->dims[1];
+    for (at->token = 0; at->token < tokens && sl_job_goes_on(at->job, size); at->token++) {
         advance(at);
     }
     store(at, PRESENT, place, size, at->matrix);

@@ -350,7 +350,8 @@ static void run_pass(pass *at) {
     float *gates = step->carried + step->rows * step->size;
     int64_t steps = clear_padding(at);
     int64_t block = BLOCK_ROWS / step->rows;
-    for (int64_t first = 0; first < steps; first += block) {
+    int64_t weights = width * (at->state->depth + step->size);
+    for (int64_t first = 0; first < steps && sl_job_goes_on(at->job, weights); first += block) {
         int64_t count = sl_min(block, steps - first);
         project(at, first, count, gates);
         for (int64_t i = 0; i < count; i++) {

@@ -66,6 +66,9 @@ static int64_t find_widened(const search *self, int64_t offset) {
     int64_t place = 0;
     for (int64_t first = 0; first < self->count; first += SL_NUMBER_STRIP) {
         int64_t count = sl_min(SL_NUMBER_STRIP, self->count - first);
+        if (!sl_job_goes_on(self->job, count)) {
+            break;
+        }
         sl_numbers_load(terms, real, self->x.data, dtype, offset + first * self->step, self->step,
                         count);
         for (int64_t i = 0; i < count; i++) {
@@ -81,6 +84,9 @@ static int64_t find_widened(const search *self, int64_t offset) {
 
 /* One result, whose float32 terms are contiguous: finds the best value, then where it is. */
 static int64_t find_along(const search *self, int64_t offset) {
+    if (!sl_job_goes_on(self->job, self->count)) {
+        return 0;
+    }
     const float *x = (const float *)self->x.data + offset;
     float best = (float)self->job->call->kernels->fold_row(self->fold, x, self->count);
     if (isnan(best)) {
@@ -105,7 +111,7 @@ static void find_across(const search *self, int64_t offset, int64_t step, int64_
         best[i] = -INFINITY;
         places[i] = self->takes_last ? (int32_t)self->count - 1 : 0;
     }
-    for (int64_t turn = 0; turn < self->count; turn++) {
+    for (int64_t turn = 0; turn < self->count && sl_job_goes_on(self->job, count); turn++) {
         int32_t place = (int32_t)(self->takes_last ? self->count - 1 - turn : turn);
         const float *x = sl_strip_fetch(self->x, offset + place * self->step, step, count, buffer);
         for (int64_t i = 0; i < count; i++) {

@@ -200,6 +200,9 @@ static void reduce_along(reducer *self, sl_number *total, int64_t offset) {
         for (int64_t first = 0; first < terms->length; first += block) {
             int64_t at = offset + terms->offset[0] + first * terms->step[0];
             int64_t count = sl_min(block, terms->length - first);
+            if (!sl_job_goes_on(self->job, count)) {
+                return;
+            }
             if (self->has_fold) {
                 const float *x = (const float *)self->job->inputs[0] + at;
                 *total =
@@ -216,15 +219,21 @@ static void reduce_across(reducer *self, sl_number *totals, int64_t offset, int6
                           int64_t count) {
     sl_walk *terms = &self->terms;
     do {
-        int64_t at = offset + terms->offset[0];
-        if (self->has_fold) {
-            sl_columns columns = {(const float *)self->job->inputs[0] + at, terms->length,
-                                  terms->step[0], count, step};
-            self->job->call->kernels->fold_columns(self->fold, &totals->real, &columns);
-            continue;
-        }
-        for (int64_t term = 0; term < terms->length; term++) {
-            take(self, totals, 1, at + term * terms->step[0], step, count);
+        for (int64_t first = 0; first < terms->length; first += SUM_BLOCK) {
+            int64_t at = offset + terms->offset[0] + first * terms->step[0];
+            int64_t rows = sl_min(SUM_BLOCK, terms->length - first);
+            if (!sl_job_goes_on(self->job, rows * count)) {
+                return;
+            }
+            if (self->has_fold) {
+                sl_columns columns = {(const float *)self->job->inputs[0] + at, rows,
+                                      terms->step[0], count, step};
+                self->job->call->kernels->fold_columns(self->fold, &totals->real, &columns);
+                continue;
+            }
+            for (int64_t term = 0; term < rows; term++) {
+                take(self, totals, 1, at + term * terms->step[0], step, count);
+            }
         }
     } while (sl_walk_next(terms));
 }

@@ -124,8 +124,8 @@ static void offer(candidate *heap, int64_t k, const sl_number *keys, int64_t cou
     }
 }
 
-/* Leaves the best `k` of the line at `offset` in the job's scratch, as a heap. */
-static void select_best(const sl_job *job, int64_t offset, int64_t k) {
+/* Leaves the best `k` of the line at `offset` in the job's scratch, as a heap; unless it stops. */
+static bool select_best(const sl_job *job, int64_t offset, int64_t k) {
     const sl_tensor *x = job->call->inputs[0];
     uint64_t flip = ((const top_params *)job->call->params)->largest ? UINT64_MAX : 0;
     bool real = sl_dtype_is_float(x->dtype);
@@ -139,12 +139,16 @@ static void select_best(const sl_job *job, int64_t offset, int64_t k) {
     sl_number strip[SL_NUMBER_STRIP];
     for (int64_t first = 0; first < length; first += SL_NUMBER_STRIP) {
         int64_t count = sl_min(SL_NUMBER_STRIP, length - first);
+        if (!sl_job_goes_on(job, count)) {
+            return false;
+        }
         sl_numbers_load(strip, real, job->inputs[0], x->dtype, offset + first * step, step, count);
         for (int64_t i = 0; i < count; i++) {
             strip[i].integer = sl_rank_key(strip[i], real, is_signed) ^ flip;
         }
         offer(heap, k, strip, count, first);
     }
+    return true;
 }
 
 static void top_of_line(const sl_job *job, int64_t y_offset, int64_t x_offset) {
@@ -153,7 +157,9 @@ static void top_of_line(const sl_job *job, int64_t y_offset, int64_t x_offset) {
     int axis = axis_of(call);
     int64_t size = (int64_t)sl_dtype_bytes(y->dtype);
     candidate *heap = job->scratch;
-    select_best(job, x_offset, y->dims[axis]);
+    if (!select_best(job, x_offset, y->dims[axis])) {
+        return;
+    }
     for (int64_t place = y->dims[axis] - 1; place >= 0; place--) {
         int64_t to = y_offset + place * y->strides[axis];
         int64_t from = x_offset + heap[0].index * call->inputs[0]->strides[axis];

@@ -113,18 +113,22 @@ typedef struct normalizer {
     double peak, rest;
 } normalizer;
 
+static bool goes_on(const sl_job *job) {
+    return sl_job_goes_on(job, sl_min(job->call->inputs[SCORES]->dims[1], SL_NUMBER_STRIP));
+}
+
 static normalizer measure(const sl_job *job, int64_t offset) {
     int64_t classes = job->call->inputs[SCORES]->dims[1];
     sl_number strip[SL_NUMBER_STRIP];
     double peak = -INFINITY;
     double sum = 0; /* of all but the peaks, so that a small loss keeps its digits */
     double peaks = 0;
-    for (int64_t first = 0; first < classes; first += SL_NUMBER_STRIP) {
+    for (int64_t first = 0; first < classes && goes_on(job); first += SL_NUMBER_STRIP) {
         for (int64_t i = load_scores(job, offset, first, strip); i-- > 0;) {
             peak = strip[i].real > peak ? strip[i].real : peak;
         }
     }
-    for (int64_t first = 0; first < classes; first += SL_NUMBER_STRIP) {
+    for (int64_t first = 0; first < classes && goes_on(job); first += SL_NUMBER_STRIP) {
         for (int64_t i = load_scores(job, offset, first, strip); i-- > 0;) {
             double below = strip[i].real - peak;
             peaks += below == 0;
@@ -244,6 +248,9 @@ static sl_status loss_run(const sl_job *job) {
             int64_t at[AT_COUNT];
             for (int k = 0; k < AT_COUNT; k++) {
                 at[k] = walk.offset[k] + i * walk.step[k];
+            }
+            if (!sl_job_goes_on(job, has_kernel(call) ? call->inputs[SCORES]->dims[1] : 1)) {
+                return SL_OK;
             }
             term one = {0};
             SL_TRY(score_sample(job, at, &one));

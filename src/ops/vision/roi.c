@@ -179,7 +179,8 @@ static void align_pool(const sl_job *job, const box *from, const int64_t *bin, f
     float count = (float)from->samples[0] * (float)from->samples[1];
     fill(y, x->dims[1], takes_maximum && count > 0 ? -INFINITY : 0);
     int64_t sample[2] = {0};
-    for (bool more = count > 0; more; more = sl_next_index(sample, from->samples, 2)) {
+    for (bool more = count > 0; more && sl_job_goes_on(job, 16 + x->dims[1]);
+         more = sl_next_index(sample, from->samples, 2)) {
         sl_taps taps;
         sample_taps(x, from, bin, sample, &taps);
         (takes_maximum ? keep_largest : sl_taps_add)(&taps, job->inputs[IMAGES], y, x->dims[1]);
@@ -217,7 +218,8 @@ static void pool_pixels(const sl_job *job, const box *from, const int64_t *bin, 
             sl_min(start + (int64_t)ceilf((float)(bin[side] + 1) * size), x->dims[2 + side]);
     }
     fill(y, x->dims[1], first[0] < end[0] && first[1] < end[1] ? -INFINITY : 0);
-    for (int64_t row = first[0]; row < end[0]; row++) {
+    int64_t row_elements = sl_max(end[1] - first[1], 0) * x->dims[1];
+    for (int64_t row = first[0]; row < end[0] && sl_job_goes_on(job, 1 + row_elements); row++) {
         for (int64_t column = first[1]; column < end[1]; column++) {
             const float *pixel = (const float *)job->inputs[IMAGES] +
                                  (from->image + row * x->strides[2] + column * x->strides[3]);

@@ -157,11 +157,15 @@ static void suppress_class(const sl_job *job, int64_t batch, int64_t class, floa
     const int64_t *dims = job->call->outputs[PICKS]->dims;
     int64_t line = batch * dims[1] + class;
     int32_t *picks = job->outputs[PICKS];
+    ((int64_t *)job->outputs[COUNTS])[line] = 0;
+    if (dims[2] == 0 || !sl_job_goes_on(job, job->call->inputs[SCORES]->dims[2])) {
+        return;
+    }
     candidate *heap = job->scratch;
     box *kept = (void *)(heap + job->call->inputs[SCORES]->dims[2]);
-    int64_t left = dims[2] > 0 ? gather_candidates(job, batch, class, heap) : 0;
+    int64_t left = gather_candidates(job, batch, class, heap);
     int64_t count = 0;
-    while (left > 0 && count < dims[2]) {
+    while (left > 0 && count < dims[2] && sl_job_goes_on(job, 1 + count)) {
         int32_t index = heap[0].index;
         left--;
         sink(heap, left, 0, heap[left]);

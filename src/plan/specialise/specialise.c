@@ -8,7 +8,8 @@
 #define LARGEST_KEY SL_KIB
 
 enum {
-    PAGE_SYMBOLS = 256
+    PAGE_SYMBOLS = 256,
+    FOLDING_ALLOWANCE = 8 << 20 /* see sl_call_fold; what is left over becomes steps */
 };
 
 /* Items are kept by symbol in pages, so that a short segment of a long graph is quick to plan. */
@@ -21,6 +22,7 @@ typedef struct walker {
     sl_live *const *live;
     page **pages;
     SL_LIST(sl_id) made; /* by the segment's nodes */
+    int64_t allowance;
 } walker;
 
 static const sl_symbol *symbol_of(const walker *at, sl_id id) {
@@ -176,11 +178,11 @@ static sl_status create_outputs(walker *at, sl_stage *stage) {
     return sl_call_infer(&stage->call);
 }
 
-static sl_status fold(sl_draft *draft, sl_stage *stage) {
+static sl_status fold(walker *at, sl_stage *stage, bool *folded) {
     const void **results = NULL;
-    SL_TRY(SL_NEW(draft->arena, results, stage->call.output_count));
-    SL_TRY(sl_call_fold(&stage->call, draft->arena, results));
-    for (size_t i = 0; i < stage->call.output_count; i++) {
+    SL_TRY(sl_call_fold(&stage->call, at->draft->arena, &at->allowance, &results));
+    *folded = results != NULL;
+    for (size_t i = 0; results && i < stage->call.output_count; i++) {
         if (stage->outputs[i]) {
             stage->outputs[i]->known = results[i];
         }
@@ -236,7 +238,8 @@ static sl_status visit(walker *at, const sl_node *node, bool *ready) {
     }
     SL_TRY(create_outputs(at, &stage));
     bool folds = node->after_count == 0 && sl_call_can_fold(&stage.call);
-    return folds ? fold(draft, &stage) : keep(at, &stage);
+    SL_TRY(folds ? fold(at, &stage, &folds) : SL_OK);
+    return folds ? SL_OK : keep(at, &stage);
 }
 
 /* Goes on along the way that a jump takes, if that is known. Its targets become other names for its
@@ -306,7 +309,7 @@ static sl_status find_exports(walker *at) {
 sl_status sl_draft_specialise(sl_draft *draft, sl_live *const *live) {
     const sl_graph *graph = draft->planner->graph;
     sl_plan *plan = draft->plan;
-    walker at = {.draft = draft, .live = live};
+    walker at = {.draft = draft, .live = live, .allowance = FOLDING_ALLOWANCE};
     SL_TRY(SL_NEW(draft->arena, at.pages, graph->symbols.count / PAGE_SYMBOLS + 1));
     bool ready = true;
     for (plan->end_node = plan->first_node; plan->end_node < graph->nodes.count; plan->end_node++) {

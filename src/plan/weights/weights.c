@@ -23,7 +23,8 @@ sl_status sl_weights_init(sl_weights *weights, sl_heap *heap, const sl_graph *gr
     *weights = (sl_weights){.heap = heap, .symbol_count = symbol_count};
     for (size_t i = 0; i < symbol_count; i++) {
         const sl_constant *constant = graph->symbols.items[i].constant;
-        if (constant && sl_tensor_bytes(&constant->tensor) > SL_SMALL_CONSTANT) {
+        if (constant && !sl_constant_is_placeholder(constant) &&
+            sl_tensor_bytes(&constant->tensor) > SL_SMALL_CONSTANT) {
             weights->entries_to_come += MOST_COPIES;
         }
     }

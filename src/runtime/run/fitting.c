@@ -20,6 +20,7 @@ enum {
 typedef struct climber {
     sl_compiled *compiled;
     sl_ports *ports;
+    sl_outcome *outcome; /* NULL without a run */
     size_t first_node;
     sl_planner planner;
     size_t room; /* for the plan, the frame and the exports */
@@ -88,6 +89,9 @@ static sl_status make_plan(climber *self, sl_plan_terms terms, sl_plan **plan) {
 }
 
 static sl_status make_rung(climber *self, size_t target, sl_plan **plan) {
+    if (self->outcome && sl_outcome_should_stop(self->outcome)) {
+        return sl_fail(SL_CODE_CANCELLED, "the run has stopped");
+    }
     self->terms.target = target;
     SL_TRY(make_plan(self, self->terms, plan));
     self->most_planning = sl_size_max(self->most_planning, (*plan)->planning_bytes);
@@ -245,8 +249,9 @@ static climber climber_for(sl_compiled *compiled, sl_ports *ports, size_t first_
 }
 
 sl_status sl_fit_segment(sl_compiled *compiled, sl_ports *ports, size_t first_node, bool explain,
-                         sl_fit *fit) {
+                         sl_outcome *outcome, sl_fit *fit) {
     climber self = climber_for(compiled, ports, first_node);
+    self.outcome = outcome;
     sl_plan *plan =
         sl_plan_cache_find(&compiled->plans, first_node, ports->holder.live, suits, &self);
     if (!plan) {

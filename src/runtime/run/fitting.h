@@ -2,6 +2,7 @@
 #ifndef SL_RUNTIME_RUN_FITTING_H
 #define SL_RUNTIME_RUN_FITTING_H
 
+#include "frame/outcome.h"
 #include "runtime/run/ports.h"
 
 typedef struct sl_fit {
@@ -12,9 +13,10 @@ typedef struct sl_fit {
 } sl_fit;
 
 /* The ports must be open. If no plan fits, the error names the minimum and the node that sets it;
- * `explain` lets working that out go beyond a tiny limit. */
+ * `explain` lets working that out go beyond a tiny limit. If the run stops meanwhile, the search
+ * ends with SL_CODE_CANCELLED. */
 sl_status sl_fit_segment(sl_compiled *compiled, sl_ports *ports, size_t first_node, bool explain,
-                         sl_fit *fit);
+                         sl_outcome *outcome, sl_fit *fit);
 
 /* The smallest limit with which the first segment fits, and whether that is the only one. */
 sl_status sl_fit_minimum(sl_compiled *compiled, sl_ports *ports, bool explain, sl_minimum *minimum);

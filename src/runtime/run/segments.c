@@ -95,8 +95,14 @@ static sl_status take_memory(sl_run *run, sl_fit *fit, bool last_try) {
 
 static sl_status prepare_segment(sl_run *run, bool last_try) {
     sl_fit fit;
-    SL_TRY(sl_fit_segment(run->model->compiled, &run->ports, run->next_node, last_try, &fit));
-    sl_status status = take_memory(run, &fit, last_try);
+    sl_status status = sl_fit_segment(run->model->compiled, &run->ports, run->next_node, last_try,
+                                      &run->outcome, &fit);
+    if (sl_status_code(status) == SL_CODE_CANCELLED) { /* the outcome has the reason */
+        sl_status_release(status);
+        return SL_OK;
+    }
+    SL_TRY(status);
+    status = take_memory(run, &fit, last_try);
     if (status) {
         sl_plan_release(fit.plan);
         return status;

@@ -162,7 +162,7 @@ static sl_status fold(sl_loader *loader) {
         awaited[node->outputs[0]] = sl_node_is(node, "Dropout"); /* which keeps it */
     }
     sl_arena scratch = {.allocator = graph->arena->allocator};
-    sl_pass pass = {graph, loader->pass.kernels, &scratch, FOLDING_ROOM, awaited};
+    sl_pass pass = {graph, loader->pass.kernels, &scratch, FOLDING_ROOM, 8 * FOLDING_ROOM, awaited};
     sl_status status = sl_pass_fold(&pass);
     sl_pass_prune(&pass);
     status = status ? status : sl_pass_find_liveness(&pass);
