@@ -9,6 +9,8 @@ CMAKE_FLAGS ?=
 ARGS ?=
 # For `make test-device` and `make bench-device`.
 DEVICE ?= opencl
+# For `make fuzz`, which takes the targets' names as ARGS: how long each runs.
+FUZZ_SECONDS ?= 60
 # `SETUP=:` installs nothing.
 SETUP ?= scripts/setup
 
@@ -26,8 +28,8 @@ IN_BUILD := PYTHONPATH="$(abspath $(BUILD))/python" SLUICE_EXECUTABLE="$(SLUICE)
 .PHONY: bench-startup bench-training verify operators lint format clean
 .PHONY: test-device bench-device
 .PHONY: bench-server test-training demo-training test-faults
-.PHONY: abi coverage
 .PHONY: test-packages test-clang test-aarch64
+.PHONY: abi coverage fuzz bench-scaling
 .NOTPARALLEL:
 
 all:
@@ -93,6 +95,10 @@ coverage:
 	@$(SETUP) coverage
 	scripts/coverage "$(BUILD)-coverage" $(CMAKE_FLAGS)
 
+fuzz: all
+	@$(SETUP) fuzz
+	$(IN_BUILD) scripts/fuzz "$(BUILD)-fuzz" "$(FUZZ_SECONDS)" $(ARGS)
+
 demo: all
 	@$(SETUP) demo
 	$(IN_BUILD) "$(PYTHON)" examples/demo.py
@@ -119,6 +125,10 @@ bench-startup: all
 bench-training: all
 	@$(SETUP) bench
 	$(IN_BUILD) "$(PYTHON)" bench/training.py $(ARGS)
+
+bench-scaling: all
+	@$(SETUP) test
+	"$(PYTHON)" bench/scaling.py --sluice "$(SLUICE)" $(ARGS)
 
 bench-budget: all
 	@$(SETUP) bench
@@ -165,4 +175,4 @@ format:
 	"$(PYTHON)" scripts/lint.py --format
 
 clean:
-	rm -rf "$(BUILD)" $(foreach kind,address thread coverage lint clang aarch64,"$(BUILD)-$(kind)")
+	rm -rf "$(BUILD)" $(foreach kind,address thread fuzz coverage lint clang aarch64,"$(BUILD)-$(kind)")

@@ -61,3 +61,4 @@ foreach(name malloc posix_memalign free mmap64 munmap sl_arena_allocate pread64 
 endforeach()
 
 add_subdirectory(kernels)
+add_subdirectory(fuzz)
