@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* Changes with the layout of anything that a plug-in is given. */
+/* Rises when a field is added to anything here. A plug-in with a higher one is refused. */
 enum {
     SL_BACKEND_VERSION = 1
 };

@@ -20,8 +20,8 @@ SL_API bool sl_gradient_record(bool records);
 
 typedef struct sl_backward_options {
     size_t size;
-    sl_handle seed; /* the gradient of the tensor itself; default 1, for a single element */
-    bool keep_tape; /* so that the same operators can be gone through again */
+    sl_handle gradient; /* of the tensor itself; default 1, for a single element */
+    bool retain_graph;  /* so that the same operators can be gone through again */
 } sl_backward_options;
 
 /* Queues the commands that add a tracked tensor's gradient to that of each parameter behind it. If

@@ -41,16 +41,16 @@ PyObject *tensor_require_gradient(PyObject *self, PyObject *required) {
 
 PyObject *tensor_backward(PyObject *self, PyObject *arguments) {
     sl_backward_options options = {.size = sizeof options};
-    PyObject *seed = NULL;
-    int keep_tape = 0;
+    PyObject *gradient = NULL;
+    int retain_graph = 0;
     sl_handle own = 0;
-    sl_channel *entered = PyArg_ParseTuple(arguments, "Op", &seed, &keep_tape)
-                              ? enter_with(self, &own, seed, &options.seed)
+    sl_channel *entered = PyArg_ParseTuple(arguments, "Op", &gradient, &retain_graph)
+                              ? enter_with(self, &own, gradient, &options.gradient)
                               : NULL;
     if (!entered) {
         return NULL;
     }
-    options.keep_tape = keep_tape;
+    options.retain_graph = retain_graph;
     PyThreadState *thread = PyEval_SaveThread();
     sl_status status = sl_gradient_backward(entered, own, &options);
     PyEval_RestoreThread(thread);

@@ -61,9 +61,9 @@ static sl_status load(const struct known_backend *known, const sl_backend **back
     SL_TRY(locate(known, path));
     SL_TRY(sl_status_within(sl_os_load_symbol(path, "sl_backend_entry", (const void **)backend),
                             "its plug-in cannot be loaded"));
-    return (*backend)->version == SL_BACKEND_VERSION
+    return (*backend)->version <= SL_BACKEND_VERSION
                ? SL_OK
-               : sl_fail(SL_CODE_UNSUPPORTED, "%s is for another version of Sluice", path);
+               : sl_fail(SL_CODE_UNSUPPORTED, "%s needs a newer version of Sluice", path);
 }
 
 sl_status sl_backend_count_devices(const char *name, size_t *count) {

@@ -59,7 +59,7 @@ static sl_status unwind(sl_channel *channel, sl_variable *root,
     }
     if (!status) {
         sl_channel_unlock(channel);
-        status = sl_variable_accumulate(channel, root, options->seed, NULL);
+        status = sl_variable_accumulate(channel, root, options->gradient, NULL);
         sl_lock(&channel->lock);
     }
     while (due) {
@@ -68,7 +68,7 @@ static sl_status unwind(sl_channel *channel, sl_variable *root,
             status = sl_record_unwind(channel, due);
             sl_lock(&channel->lock);
         }
-        retire(channel, &due, !status && !options->keep_tape);
+        retire(channel, &due, !status && !options->retain_graph);
     }
     return status;
 }
@@ -101,9 +101,9 @@ static sl_status describe(sl_channel *channel, sl_handle handle, sl_tensor *tens
     return sl_tensor_make(shape.dtype, shape.rank, shape.dims, tensor);
 }
 
-static sl_status check_seed(sl_channel *channel, sl_handle seed, const sl_tensor *tensor) {
+static sl_status check_gradient(sl_channel *channel, sl_handle gradient, const sl_tensor *tensor) {
     sl_tensor given;
-    SL_TRY(describe(channel, seed, &given));
+    SL_TRY(describe(channel, gradient, &given));
     if (given.dtype != tensor->dtype || !sl_tensor_same_dims(&given, tensor)) {
         return sl_fail(SL_CODE_ARGUMENT, "the tensor is %s, but its own gradient is given as %s",
                        sl_tensor_text(tensor).text, sl_tensor_text(&given).text);
@@ -111,7 +111,7 @@ static sl_status check_seed(sl_channel *channel, sl_handle seed, const sl_tensor
     return SL_OK;
 }
 
-static sl_status put_one(sl_channel *channel, const sl_tensor *tensor, sl_handle *seed) {
+static sl_status put_one(sl_channel *channel, const sl_tensor *tensor, sl_handle *gradient) {
     if (sl_tensor_count(tensor) != 1) {
         return sl_fail(SL_CODE_ARGUMENT,
                        "the tensor is %s; sum it to a single number, or give its own gradient",
@@ -121,7 +121,7 @@ static sl_status put_one(sl_channel *channel, const sl_tensor *tensor, sl_handle
     sl_convert(&one, tensor->dtype, 1, &(double){1}, SL_FLOAT64, 1, 1);
     sl_value *value = NULL;
     SL_TRY(sl_value_wrap(tensor->dtype, tensor->rank, tensor->dims, NULL, &one, &value));
-    sl_status status = sl_channel_put(channel, value, NULL, seed);
+    sl_status status = sl_channel_put(channel, value, NULL, gradient);
     sl_value_release(value);
     return status;
 }
@@ -133,8 +133,9 @@ sl_status sl_gradient_backward(sl_channel *channel, sl_handle tensor,
     sl_handle one = 0;
     SL_TRY(sl_options_read(&options, sizeof options, given));
     SL_TRY(describe(channel, tensor, &form));
-    SL_TRY(options.seed ? check_seed(channel, options.seed, &form) : put_one(channel, &form, &one));
-    options.seed = one ? one : options.seed;
+    SL_TRY(options.gradient ? check_gradient(channel, options.gradient, &form)
+                            : put_one(channel, &form, &one));
+    options.gradient = one ? one : options.gradient;
     sl_status status = sl_channel_enter(channel, SL_TO_ISSUE);
     if (!status) {
         status = unwind_alone(channel, tensor, &options);

@@ -41,7 +41,7 @@ static void a_kept_tape_is_unwound_again_with_another_seed(void **state) {
     (void)state;
     sl_handle loss = square_of(channel, weight);
     sl_handle three = APPLY(channel, "Squeeze", put_number(channel, 3));
-    sl_backward_options options = {.size = sizeof options, .seed = three, .keep_tape = true};
+    sl_backward_options options = {.size = sizeof options, .gradient = three, .retain_graph = true};
     assert_int_equal(gradient_of(weight), 0);
     assert_ok(sl_gradient_backward(channel, loss, &options));
     assert_ok(sl_gradient_backward(channel, loss, NULL));
