@@ -89,8 +89,11 @@ class Predictor:
 
     `model` is a path that every node can read, a file's contents, or an ObjectRef of those.
     `columns` maps inputs to columns of other names. `outputs` chooses among the model's. Other
-    options are as for `runtime`.
+    options are as for `runtime`. A subclass may use the attributes `runtime` and `model`.
     """
+
+    runtime: Runtime
+    model: Model
 
     def __init__(
         self,
@@ -100,10 +103,10 @@ class Predictor:
         outputs: Sequence[str] | None = None,
         **options: Any,
     ) -> None:
-        self._runtime, self._model = _load(model, options)
-        self._columns = {port.name: port.name for port in self._model.inputs} | dict(columns or {})
-        self._optional = {port.name for port in self._model.inputs if port.optional}
-        names = [port.name for port in self._model.outputs]
+        self.runtime, self.model = _load(model, options)
+        self._columns = {port.name: port.name for port in self.model.inputs} | dict(columns or {})
+        self._optional = {port.name for port in self.model.inputs if port.optional}
+        names = [port.name for port in self.model.outputs]
         self._outputs = names if outputs is None else list(outputs)
         for name in self._outputs:
             if name not in names:
@@ -120,7 +123,7 @@ class Predictor:
                 )
         rows = max(map(len, batch.values()), default=0)
         result = {name: x for name, x in batch.items() if name not in self._columns.values()}
-        outputs = self._model.run(inputs)
+        outputs = self.model.run(inputs)
         for name in self._outputs:
             if name in result:
                 raise ArgumentError(f"output {name!r} would replace a column; rename the column")
@@ -143,17 +146,20 @@ def _parse(body: bytearray) -> Any:
 class Replica:
     """One replica of a `deployment`. `model` and the options are as for `Predictor`."""
 
+    runtime: Runtime
+    model: Model
+
     def __init__(self, model: Any, *, max_body: int | str = "8M", **options: Any) -> None:
         self._max_body = size_option(max_body, "max_body")
-        self._runtime, self._model = _load(model, options)
+        self.runtime, self.model = _load(model, options)
 
     async def run(self, inputs: Mapping[str, Any], **options: Any) -> dict[str, Array]:
         """As `Model.submit`, with its options. A request that is cancelled stops its run."""
-        return dict(await asyncio.wrap_future(self._model.submit(inputs, **options)))
+        return dict(await asyncio.wrap_future(self.model.submit(inputs, **options)))
 
     async def stats(self) -> Stats:
         """Returns the counters of this replica's Runtime."""
-        return self._runtime.stats()
+        return self.runtime.stats()
 
     async def __call__(self, request: Request) -> Response:
         """Answers a POST of a JSON object of inputs with one of outputs."""
