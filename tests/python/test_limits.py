@@ -178,8 +178,8 @@ def test_an_einsum_of_small_constants_is_not_folded_term_by_term():
 
 SLOW = {
     "planning": spread("x0", 2**34, 16)
-    + "".join(f"x{i + 1} = Softmax(x{i}) " for i in range(200))
-    + "y = ReduceMax(x200)",
+    + "".join(f"x{i + 1} = Softmax(x{i}) " for i in range(2000))
+    + "y = ReduceMax(x2000)",
     "Loop": "go = Cast<to = 9>(one) y = Loop<body = b (i, c, s) => (d, t) "
     "{ d = Identity(c) t = Add(s, one) }>(n, go, one)",
     "ReduceSum": spread("x", 2**40) + "y = ReduceSum(x)",
