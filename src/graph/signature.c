@@ -7,7 +7,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/names.h"
 #include "base/value.h"
+
+enum {
+    FEW_INPUTS = 16
+};
 
 /* What does not fit is cut, and ends in "...". */
 typedef struct text {
@@ -91,11 +96,22 @@ static const sl_port *port_at(const sl_model_info *info, size_t index) {
                                      : &info->overridable[index - info->input_count];
 }
 
-/* The search starts at `hint`, so inputs that are given in order cost one comparison each. */
-static bool find(const sl_model_info *info, const char *name, size_t hint, size_t *index) {
-    size_t count = info->input_count + info->overridable_count;
+/* A few are searched for. Many are hashed, since callers give them in any order. */
+static sl_status index_ports(const sl_model_info *info, size_t wanted, sl_arena *scratch,
+                             sl_names *names) {
+    size_t count = wanted > FEW_INPUTS ? info->input_count + info->overridable_count : 0;
     for (size_t i = 0; i < count; i++) {
-        *index = (hint + i) % count;
+        SL_TRY(sl_names_set(names, scratch, port_at(info, i)->name, (uint32_t)i));
+    }
+    return SL_OK;
+}
+
+static bool find(const sl_model_info *info, const sl_names *names, const char *name,
+                 uint32_t *index) {
+    if (names->count) {
+        return sl_names_find(names, name, index);
+    }
+    for (*index = 0; *index < info->input_count + info->overridable_count; ++*index) {
         if (strcmp(port_at(info, *index)->name, name) == 0) {
             return true;
         }
@@ -104,10 +120,12 @@ static bool find(const sl_model_info *info, const char *name, size_t hint, size_
 }
 
 sl_status sl_signature_match(const sl_model_info *info, const sl_input *inputs, size_t count,
-                             sl_input *ordered) {
+                             sl_arena *scratch, sl_input *ordered) {
+    sl_names names = {0};
+    SL_TRY(index_ports(info, count, scratch, &names));
     for (size_t i = 0; i < count; i++) {
-        size_t index = 0;
-        if (!find(info, inputs[i].name, i, &index)) {
+        uint32_t index = 0;
+        if (!find(info, &names, inputs[i].name, &index)) {
             return refuse_name(info, inputs[i].name, "is unknown");
         }
         if (ordered[index].value) {

@@ -162,6 +162,18 @@ def test_what_would_fold_into_a_huge_tensor_is_described_and_refused(cli, tmp_pa
         assert runtime.stats()["memory_peak"] < 8 * MEBIBYTE
 
 
+def test_many_inputs_are_matched_in_any_order():
+    count = 300
+    names = [f"x{i}" for i in range(count)]
+    declared = ", ".join(f"float[1] {name}" for name in names)
+    model = sluice.load(parse(f"g ({declared}) => (y) {{ y = Concat<axis=0>({', '.join(names)}) }}"))
+    feed = {names[i]: np.float32([i]) for i in np.random.default_rng(0).permutation(count)}
+    np.testing.assert_array_equal(model.run(feed)["y"], np.arange(count))
+    feed["other"] = feed.pop("x7")
+    with pytest.raises(sluice.ArgumentError, match='input "other" is unknown'):
+        model.run(feed)
+
+
 def test_many_small_constants_do_not_add_up_in_folding():
     """Each is small enough to fold, and together they are 128 MiB."""
     steps = (f"x{i + 1} = Add(x{i}, one)" for i in range(8192))

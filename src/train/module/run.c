@@ -74,7 +74,7 @@ static sl_status take_inputs(runner *self) {
         given[i] = (sl_input){input->name, &shapes[i]};
     }
     sl_model_info takes = {.inputs = module->info.inputs, .input_count = module->info.input_count};
-    SL_TRY(sl_signature_match(&takes, given, call->input_count, ordered));
+    SL_TRY(sl_signature_match(&takes, given, call->input_count, self->arena, ordered));
     for (size_t i = 0; i < takes.input_count; i++) {
         self->values[module->graph->inputs.items[i]] =
             call->inputs[ordered[i].value - shapes].tensor;
