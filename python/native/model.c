@@ -1,6 +1,8 @@
 /* The type sluice._native.Model. */
 #include "native.h"
 
+#include <stdatomic.h>
+
 static void release_model(void *model) {
     sl_model_release(model);
 }
@@ -54,15 +56,28 @@ static PyObject *model_describe(PyObject *self, PyObject *unused) {
     return description;
 }
 
+/* What may end a blocking run early. */
+typedef struct interruptions {
+    const atomic_char *stop; /* which any thread may set; or NULL */
+    bool handles_signals;
+    signal_watch signals;
+} interruptions;
+
+static bool is_interrupted(void *context) {
+    interruptions *self = context;
+    return (self->stop && atomic_load(self->stop)) ||
+           (self->handles_signals && signals_raise(&self->signals));
+}
+
 static PyObject *run_and_finish(const module_state *state, sl_model *model, request *run,
-                                bool handles_signals) {
-    signal_watch watch = {.thread = PyEval_SaveThread()};
+                                interruptions *watch) {
     sl_run_options options = run->options;
-    options.interrupted = handles_signals ? signals_raise : NULL;
-    options.interrupted_context = &watch;
+    options.interrupted = watch->stop || watch->handles_signals ? is_interrupted : NULL;
+    options.interrupted_context = watch;
+    watch->signals.thread = PyEval_SaveThread();
     sl_status status = sl_model_run(model, run->inputs, run->input_count, run->outputs, &options);
-    PyEval_RestoreThread(watch.thread);
-    PyObject *results = watch.raised ? NULL : request_finish(state, run, status);
+    PyEval_RestoreThread(watch->signals.thread);
+    PyObject *results = watch->signals.raised ? NULL : request_finish(state, run, status);
     sl_status_release(status);
     return results;
 }
@@ -71,19 +86,23 @@ static PyObject *model_run(PyObject *self, PyObject *arguments) {
     PyObject *description = NULL;
     int warm = 0;
     int handles_signals = 0;
-    if (!PyArg_ParseTuple(arguments, "Opp", &description, &warm, &handles_signals)) {
+    Py_buffer stop = {0};
+    if (!PyArg_ParseTuple(arguments, "Opp|y*", &description, &warm, &handles_signals, &stop)) {
         return NULL;
     }
+    PyObject *results = NULL;
     sl_model *model = handle_enter(self);
-    if (!model) {
-        return NULL;
+    if (model) {
+        request run = {.options.warm = warm};
+        interruptions watch = {.stop = stop.len > 0 ? stop.buf : NULL,
+                               .handles_signals = handles_signals};
+        if (request_open(&run, self, description)) {
+            results = run_and_finish(state_of(self), model, &run, &watch);
+        }
+        request_close(&run);
+        handle_leave(self);
     }
-    request run = {.options.warm = warm};
-    PyObject *results = request_open(&run, self, description)
-                            ? run_and_finish(state_of(self), model, &run, handles_signals)
-                            : NULL;
-    request_close(&run);
-    handle_leave(self);
+    PyBuffer_Release(&stop);
     return results;
 }
 

@@ -197,6 +197,14 @@ class Model(Closing):
     def __repr__(self) -> str:
         return f"<sluice.Model {describe_ports(self.inputs, self.outputs)}>"
 
+    def _run_until(
+        self, stop: bytearray, inputs: _Inputs, out: Mapping[str, Array] | None
+    ) -> Outputs:
+        """As `run`, but raises CancelledError once any thread has set the byte in `stop`."""
+        request = self._request(inputs, out, 0, None, False)
+        results = self._native.run(request, False, _handles_signals(), stop)
+        return _name_outputs(self._output_names, out, results)
+
     def _request(
         self,
         inputs: _Inputs,

@@ -65,7 +65,11 @@ class Model:
     def describe(self) -> tuple[_Ports, _Ports, _Ports, tuple[tuple[str, str], ...], _About]:
         """Returns the inputs, outputs and overridable initializers, the metadata and the rest."""
 
-    def run(self, request: _Request, warm: bool, handles_signals: bool, /) -> _Results: ...
+    def run(
+        self, request: _Request, warm: bool, handles_signals: bool, stop: bytearray = ..., /
+    ) -> _Results:
+        """Any thread may cancel the run, by setting the first byte of `stop`."""
+
     def submit(
         self, request: _Request, on_end: Callable[[_Results | BaseException], None], /
     ) -> Submission:

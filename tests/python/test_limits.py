@@ -166,7 +166,9 @@ def test_many_inputs_are_matched_in_any_order():
     count = 300
     names = [f"x{i}" for i in range(count)]
     declared = ", ".join(f"float[1] {name}" for name in names)
-    model = sluice.load(parse(f"g ({declared}) => (y) {{ y = Concat<axis=0>({', '.join(names)}) }}"))
+    model = sluice.load(
+        parse(f"g ({declared}) => (y) {{ y = Concat<axis=0>({', '.join(names)}) }}")
+    )
     feed = {names[i]: np.float32([i]) for i in np.random.default_rng(0).permutation(count)}
     np.testing.assert_array_equal(model.run(feed)["y"], np.arange(count))
     feed["other"] = feed.pop("x7")

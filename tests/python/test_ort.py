@@ -46,6 +46,18 @@ def assert_outputs(outputs, *expected):
         assert_array_equal(output, each, strict=True)
 
 
+def python(*arguments, cwd=None, path=()):
+    folders = [str(Path(sluice.__file__).parents[1]), *map(str, path)]
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(folders)},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
 def test_a_subclass_loads_a_path_and_runs_the_outputs_asked_for(ort, tmp_path):
     class Session(ort.InferenceSession):
         def __init__(self, path):
@@ -126,22 +138,68 @@ def test_terminate_stops_every_run_until_it_is_cleared(ort, errors):
     assert_outputs(session.run(["y"], {"x": X}, options), RELU)
 
 
-def test_terminate_stops_a_run_from_another_thread(monkeypatch):
-    steps = " ".join(f"x{i + 1} = MatMul(x{i}, x{i})" for i in range(400))  # a minute's work
-    slow = parse(f"slow (float[n, n] x0) => (float[n, n] x400) {{ {steps} }}")
-    session, options = (
-        sluice.ort.InferenceSession(slow.SerializeToString()),
-        sluice.ort.RunOptions(),
-    )
-    result = sluice.Future.result
+@pytest.fixture
+def slow():
+    """A session with a minute's work for LARGE, and next to none for SMALL."""
+    steps = " ".join(f"x{i + 1} = MatMul(x{i}, x{i})" for i in range(400))
+    model = parse(f"slow (float[n, n] x0) => (float[n, n] x400) {{ {steps} }}")
+    return sluice.ort.InferenceSession(model.SerializeToString())
 
-    def terminate_once_waiting(future):
-        threading.Thread(target=setattr, args=(options, "terminate", True)).start()
-        return result(future)
 
-    monkeypatch.setattr(sluice.Future, "result", terminate_once_waiting)
+LARGE, SMALL = ({"x0": np.zeros((side, side), np.float32)} for side in (2048, 1))
+
+
+def threaded_session(ort, model=MODEL):
+    """The real run_async needs a pool."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 2
+    return ort.InferenceSession(model, options)
+
+
+@pytest.mark.parametrize("stays_set", [True, False])
+def test_terminate_stops_a_run_from_another_thread(slow, stays_set):
+    options = sluice.ort.RunOptions()
+
+    def terminate_once_running():
+        while not sluice._runtime._default_runtime().stats()["runs_active"]:
+            os.sched_yield()
+        options.terminate = True
+        options.terminate = stays_set
+
+    threading.Thread(target=terminate_once_running, daemon=True).start()
     with pytest.raises(sluice.ort.capi.onnxruntime_pybind11_state.Fail, match="terminate flag"):
-        session.run(None, {"x0": np.zeros((2048, 2048), np.float32)}, options)
+        slow.run(None, LARGE, options)
+
+
+NEGATE = f"""
+import sluice.ort
+session = sluice.ort.InferenceSession(bytes.fromhex("{MODEL.hex()}"))
+feed = {{"x": np.ones((1, 2), "f")}}
+def negate(*_):
+    print(session.run(["z"], feed, sluice.ort.RunOptions())[0].item(0), flush=True)
+"""
+
+
+def test_a_callback_may_run_with_options(run_script):
+    script = """
+        import faulthandler
+        faulthandler.dump_traceback_later(30, exit=True)
+        done = threading.Event()
+        def inner(*_):
+            negate()
+            done.set()
+        def outer(*_):  # no run is reported until this returns
+            session.run_async(None, feed, inner, None)
+        session.run_async(None, feed, outer, None)
+        done.wait()
+        """
+    assert run_script(NEGATE, script) == ["-1.0"]
+
+
+def test_an_exit_handler_may_run_with_options():
+    first = "import atexit, numpy as np; atexit.register(lambda: negate())"  # so it is called last
+    result = python("-c", first + NEGATE)
+    assert (result.stdout, result.stderr) == ("-1.0\n", "")
 
 
 def test_run_async_calls_back_with_outputs_or_an_error(ort):

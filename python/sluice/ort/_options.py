@@ -1,6 +1,8 @@
 """SessionOptions, RunOptions and their enumerations."""
 
+import contextlib
 import enum
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 import sluice
@@ -130,11 +132,12 @@ class SessionOptions(_Options):
 class RunOptions(_Options):
     """One object may serve any number of runs at once."""
 
-    __slots__ = ("_runs", "_terminate", "only_execute_path_to_fetches")
+    __slots__ = ("_stoppers", "_terminate", "only_execute_path_to_fetches")
 
     def __init__(self) -> None:
         super().__init__()
-        self._runs: set[sluice.Future] = set()  # only atomic operations are used on it
+        # One for each run that has not ended. Only atomic operations are used on it.
+        self._stoppers: set[Callable[[], object]] = set()
         self._terminate = False
         self.only_execute_path_to_fetches = False
 
@@ -147,8 +150,8 @@ class RunOptions(_Options):
     def terminate(self, terminate: bool) -> None:
         self._terminate = bool(terminate)
         if terminate:
-            for run in self._runs.copy():
-                run.cancel()
+            for stop in self._stoppers.copy():
+                stop()
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         """Keeps it, with no effect."""
@@ -162,9 +165,26 @@ class RunOptions(_Options):
         """Raises NotImplemented."""
         _refuse("LoRA adapters")
 
-    def _watch(self, run: sluice.Future) -> None:
+    def _enrol(self, stop: Callable[[], object]) -> None:
         # Added before the flag is read, so that either this or the setter sees the other.
-        self._runs.add(run)
-        run.add_done_callback(self._runs.discard)
+        self._stoppers.add(stop)
         if self._terminate:
-            run.cancel()
+            stop()
+
+    def _watch(self, run: sluice.Future) -> None:
+        self._enrol(run.cancel)
+        run.add_done_callback(lambda ended: self._stoppers.discard(ended.cancel))
+
+    @contextlib.contextmanager
+    def _stop_flag(self) -> Iterator[bytearray]:
+        """A blocking run's own byte, which stays set even if `terminate` is cleared at once."""
+        flag = bytearray(1)
+
+        def stop() -> None:
+            flag[0] = 1
+
+        try:
+            self._enrol(stop)
+            yield flag
+        finally:
+            self._stoppers.discard(stop)

@@ -222,19 +222,17 @@ class InferenceSession:
         options: RunOptions | None,
     ) -> list[Any]:
         names, inputs = self.__select(output_names), self.__feed(feed)
-        if options is None:
-            try:
-                outputs = self.__model.run(inputs, out=out)
-            except sluice.Error as error:
-                raise _errors.translate(error) from None
-        elif options.terminate:
+        if options is not None and options.terminate:
             raise _errors.Fail(_TERMINATED)
-        else:  # only a submitted run can be stopped by another thread
-            run = self.__submit(inputs, out, options)
-            try:
-                outputs = _result(run)
-            except BaseException:  # the caller may free its arrays as soon as this returns
-                run.cancel()
-                concurrent.futures.wait([run])
-                raise
+        # Never a submitted run: that ends on the callback thread, which may be this one.
+        try:
+            if options is None:
+                outputs = self.__model.run(inputs, out=out)
+            else:
+                with options._stop_flag() as stop:
+                    outputs = self.__model._run_until(stop, inputs, out)
+        except sluice.CancelledError:
+            raise _errors.Fail(_TERMINATED) from None
+        except sluice.Error as error:
+            raise _errors.translate(error) from None
         return [outputs[name] for name in names]
