@@ -83,6 +83,14 @@ def test_a_tied_parameter_is_updated_once_and_its_old_value_survives(ch):
     assert (w.numpy() == 0.75).all() and (old.numpy() == 1).all() and (w.grad.numpy() == 1).all()
 
 
+def test_parameters_may_come_from_a_generator(ch):
+    w = ch.put(np.float32(1), requires_grad=True)
+    w.grad = np.float32(4)
+    assert optim.clip_grad_norm((x for x in [w]), 2).item() == 4
+    optim.SGD((x for x in [w]), lr=0.25).step()
+    assert w.item() == pytest.approx(0.5)
+
+
 @pytest.mark.parametrize("limit", [2.0, 1e6])
 def test_clipping_scales_by_the_joint_norm(ch, limit):
     parameters, gradients = put(ch, draw(0)), draw(1)

@@ -74,6 +74,21 @@ def test_a_subclass_loads_a_path_and_runs_the_outputs_asked_for(ort, tmp_path):
     assert_outputs(session.run(["z", "y", "z"], {"x": list(X)}, ort.RunOptions()), -X, RELU, -X)
 
 
+def test_names_and_shapes_may_be_iterators(ort, errors):
+    session, calls = threaded_session(ort), queue.Queue()
+    assert_outputs(session.run((name for name in "zy"), {"x": X}), -X, RELU)
+    with pytest.raises(errors.InvalidArgument):
+        session.run(map(str, ""), {"x": X})
+    feed = {"x": X}
+    session.run_async(map(str, "z"), feed, lambda *call: calls.put(call), None)
+    assert_outputs(calls.get(timeout=60)[0], -X)
+    binding = session.io_binding()
+    binding.bind_input("x", "cpu", 0, np.float32, map(int, X.shape), X.ctypes.data)
+    binding.bind_output("z")
+    session.run_with_iobinding(binding)
+    assert_outputs(binding.copy_outputs_to_cpu(), -X)
+
+
 def test_ports_and_metadata_are_described_as_onnxruntime_does():
     model = parse(
         """g (float[n, 2] x, int64[?] i, seq(double[n]) s, optional(bool[2]) o, float[2] w)

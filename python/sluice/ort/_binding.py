@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,13 +30,13 @@ def _dtype(element_type: Any) -> DType:
     return dtype
 
 
-def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
-    dtype = _dtype(element_type)
+def _array_at(address: int, element_type: Any, dims: Iterable[int]) -> Array:
+    dtype, shape = _dtype(element_type), tuple(dims)
     size = math.prod(shape) * dtype.itemsize
     if size < 0 or (size and not address):
         raise _errors.InvalidArgument(f"no tensor of shape {list(shape)} is at address {address}")
     memory = (ctypes.c_char * size).from_address(address or 1)
-    return np.ndarray(tuple(shape), dtype, memoryview(memory))
+    return np.ndarray(shape, dtype, memoryview(memory))
 
 
 class OrtValue:

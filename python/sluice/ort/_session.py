@@ -3,7 +3,7 @@
 import concurrent.futures
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import sluice
@@ -142,7 +142,7 @@ class InferenceSession:
 
     def run(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[Any]:
@@ -151,7 +151,7 @@ class InferenceSession:
 
     def run_with_ort_values(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
@@ -167,7 +167,7 @@ class InferenceSession:
 
     def run_async(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         input_feed: Mapping[str, Any],
         callback: Callable[[list[Any], Any, str], object],
         user_data: object,
@@ -186,15 +186,20 @@ class InferenceSession:
 
         self.__submit(self.__feed(input_feed), None, run_options).add_done_callback(finish)
 
-    def __select(self, names: Sequence[str] | None) -> Sequence[str]:
-        if isinstance(names, str):
-            raise TypeError(f"output_names must be a list, such as [{names!r}], or None")
-        for name in names or ():
+    def __select(self, given: Iterable[str] | None) -> list[str]:
+        if isinstance(given, str):
+            raise TypeError(f"output_names must be a list, such as [{given!r}], or None")
+        if not given:
+            return list(self.__output_names)
+        names = list(given)
+        if not names:  # an iterator that is empty, or has been used up
+            raise _errors.InvalidArgument("output_names gives no name; None asks for every output")
+        for name in names:
             if name not in self.__output_names:
                 raise _errors.InvalidArgument(
                     f"no output {name!r}; the model gives {list(self.__output_names)}"
                 )
-        return names or list(self.__output_names)
+        return names
 
     def __feed(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         inputs = {name: unwrap(value) for name, value in feed.items()}
@@ -216,7 +221,7 @@ class InferenceSession:
 
     def __run(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         feed: Mapping[str, Any],
         out: dict[str, Array] | None,
         options: RunOptions | None,
