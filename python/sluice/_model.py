@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -173,7 +173,7 @@ class Model(Closing):
     ) -> Future:
         """As `run`, but returns at once. The arrays are in use until the run has ended."""
         request = self._request(inputs, out, priority, timeout, trace)
-        future = Future(self._owner, partial(_name_outputs, self._output_names, dict(out or {})))
+        future = self._future(out)
         future._start(self._native, request)
         return future
 
@@ -196,6 +196,16 @@ class Model(Closing):
 
     def __repr__(self) -> str:
         return f"<sluice.Model {describe_ports(self.inputs, self.outputs)}>"
+
+    def _future(self, out: Mapping[str, Array] | None) -> Future:
+        return Future(self._owner, partial(_name_outputs, self._output_names, dict(out or {})))
+
+    def _submit_with(self, callback: Callable[[Any], object], inputs: _Inputs) -> Future:
+        """As `submit`. A done-callback added afterwards would run here if the run had ended."""
+        future = self._future(None)
+        future.add_done_callback(callback)
+        future._start(self._native, self._request(inputs, None, 0, None, False))
+        return future
 
     def _run_until(
         self, stop: bytearray, inputs: _Inputs, out: Mapping[str, Array] | None

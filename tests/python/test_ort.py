@@ -231,6 +231,39 @@ def test_run_async_calls_back_with_outputs_or_an_error(ort):
     assert "Add" in calls.get(timeout=60)[2]
 
 
+def test_run_async_gives_refusals_to_the_callback_on_another_thread(ort):
+    session, calls, stopped = threaded_session(ort), queue.Queue(), ort.RunOptions()
+    stopped.terminate = True
+
+    def callback(*call):
+        calls.put((*call, threading.get_ident()))
+
+    for names, feed, options, word in [
+        (None, {"x": X.astype(float)}, None, "float"),
+        (None, {"x": X, "other": X}, None, "other"),
+        (["other"], {"x": X}, None, "other"),
+        (None, {"x": X}, stopped, "terminate flag"),
+    ]:
+        session.run_async(names, feed, callback, 7, options)
+        outputs, data, error, thread = calls.get(timeout=60)
+        assert (outputs, data) == ([], 7) and word in error and thread != threading.get_ident()
+    with pytest.raises(ValueError, match="missing"):
+        session.run_async(None, {}, callback, 7)
+
+
+def test_a_run_that_ends_at_once_does_not_call_back_on_the_caller(monkeypatch):
+    start, threads = sluice.Future._start, queue.Queue()
+
+    def start_and_wait(future, *arguments):
+        start(future, *arguments)
+        future.result(60)
+
+    monkeypatch.setattr(sluice.Future, "_start", start_and_wait)
+    session = sluice.ort.InferenceSession(MODEL)
+    session.run_async(None, {"x": X}, lambda *_: threads.put(threading.get_ident()), None)
+    assert threads.get(timeout=60) != threading.get_ident()
+
+
 def test_a_binding_reads_and_writes_the_callers_memory_on_every_run(ort):
     session = ort.InferenceSession(MODEL)
     x, z = X.copy(), np.zeros_like(X)

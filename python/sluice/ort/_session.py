@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -41,6 +42,11 @@ def _check_providers(providers: _Providers, options: _ProviderOptions) -> None:
         name = provider if isinstance(provider, str) else provider[0]
         if name != PROVIDER:
             warnings.warn(f"Sluice has no provider {name!r}, and uses {PROVIDER}", stacklevel=3)
+
+
+def _check_not_terminated(options: RunOptions | None) -> None:
+    if options is not None and options.terminate:
+        raise _errors.Fail(_TERMINATED)
 
 
 def _result(run: _Run) -> sluice.Outputs:
@@ -174,7 +180,7 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> None:
         """Later calls `callback(outputs, user_data, error)`, where the error may be empty."""
-        names = self.__select(output_names)
+        inputs = self.__feed(input_feed)
 
         def finish(run: _Run) -> None:
             try:
@@ -184,7 +190,15 @@ class InferenceSession:
             else:
                 callback([outputs[name] for name in names], user_data, "")
 
-        self.__submit(self.__feed(input_feed), None, run_options).add_done_callback(finish)
+        try:
+            names = self.__select(output_names)
+            _check_not_terminated(run_options)
+            run = self.__model._submit_with(finish, inputs)
+        except sluice.Error as error:  # on another thread, since the caller may hold a lock
+            threading.Thread(target=callback, args=([], user_data, str(error))).start()
+        else:
+            if run_options is not None:
+                run_options._watch(run)
 
     def __select(self, given: Iterable[str] | None) -> list[str]:
         if isinstance(given, str):
@@ -208,17 +222,6 @@ class InferenceSession:
             raise ValueError(f"inputs {missing} are missing; the feed has {list(inputs)}")
         return inputs
 
-    def __submit(
-        self, inputs: dict[str, Any], out: dict[str, Array] | None, options: RunOptions | None
-    ) -> sluice.Future:
-        try:
-            run = self.__model.submit(inputs, out=out)
-        except sluice.Error as error:
-            raise _errors.translate(error) from None
-        if options is not None:
-            options._watch(run)
-        return run
-
     def __run(
         self,
         output_names: Iterable[str] | None,
@@ -227,8 +230,7 @@ class InferenceSession:
         options: RunOptions | None,
     ) -> list[Any]:
         names, inputs = self.__select(output_names), self.__feed(feed)
-        if options is not None and options.terminate:
-            raise _errors.Fail(_TERMINATED)
+        _check_not_terminated(options)
         # Never a submitted run: that ends on the callback thread, which may be this one.
         try:
             if options is None:
