@@ -11,6 +11,7 @@ from sluice import _native
 from sluice._channel import Channel
 from sluice._closing import Closing
 from sluice._convert import (
+    LARGEST_COUNT,
     FilePath,
     count_option,
     encode_path,
@@ -212,7 +213,8 @@ def _default_runtime() -> Runtime:
     global _default
     with _default_lock:
         if _default is None:
-            _default = Runtime()
+            # Its users have no way to raise the bound, and onnxruntime has none.
+            _default = Runtime(max_waiting=LARGEST_COUNT)
         return _default
 
 

@@ -153,15 +153,15 @@ def test_terminate_stops_every_run_until_it_is_cleared(ort, errors):
     assert_outputs(session.run(["y"], {"x": X}, options), RELU)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def slow():
-    """A session with a minute's work for LARGE, and next to none for SMALL."""
+    """A model that is a minute's work for LARGE."""
     steps = " ".join(f"x{i + 1} = MatMul(x{i}, x{i})" for i in range(400))
     model = parse(f"slow (float[n, n] x0) => (float[n, n] x400) {{ {steps} }}")
-    return sluice.ort.InferenceSession(model.SerializeToString())
+    return model.SerializeToString()
 
 
-LARGE, SMALL = ({"x0": np.zeros((side, side), np.float32)} for side in (2048, 1))
+LARGE = {"x0": np.zeros((2048, 2048), np.float32)}
 
 
 def threaded_session(ort, model=MODEL):
@@ -173,7 +173,7 @@ def threaded_session(ort, model=MODEL):
 
 @pytest.mark.parametrize("stays_set", [True, False])
 def test_terminate_stops_a_run_from_another_thread(slow, stays_set):
-    options = sluice.ort.RunOptions()
+    session, options = sluice.ort.InferenceSession(slow), sluice.ort.RunOptions()
 
     def terminate_once_running():
         while not sluice._runtime._default_runtime().stats()["runs_active"]:
@@ -183,7 +183,7 @@ def test_terminate_stops_a_run_from_another_thread(slow, stays_set):
 
     threading.Thread(target=terminate_once_running, daemon=True).start()
     with pytest.raises(sluice.ort.capi.onnxruntime_pybind11_state.Fail, match="terminate flag"):
-        slow.run(None, LARGE, options)
+        session.run(None, LARGE, options)
 
 
 NEGATE = f"""
@@ -262,6 +262,20 @@ def test_a_run_that_ends_at_once_does_not_call_back_on_the_caller(monkeypatch):
     session = sluice.ort.InferenceSession(MODEL)
     session.run_async(None, {"x": X}, lambda *_: threads.put(threading.get_ident()), None)
     assert threads.get(timeout=60) != threading.get_ident()
+
+
+@pytest.mark.parametrize("threads", [0, 1])
+def test_any_number_of_runs_may_wait(slow, threads):
+    settings, options, errors = sluice.ort.SessionOptions(), sluice.ort.RunOptions(), queue.Queue()
+    settings.intra_op_num_threads = threads
+    session = sluice.ort.InferenceSession(slow, settings)
+    count = 1100 + 2 * os.cpu_count()
+    try:
+        for _ in range(count):
+            session.run_async(None, LARGE, lambda *call: errors.put(call[2]), None, options)
+    finally:
+        options.terminate = True
+    assert all("terminate flag" in errors.get(timeout=60) for _ in range(count))
 
 
 def test_a_binding_reads_and_writes_the_callers_memory_on_every_run(ort):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import sluice
-from sluice._convert import Array
+from sluice._convert import LARGEST_COUNT, Array
 from sluice.ort import _errors
 from sluice.ort._binding import IOBinding, OrtValue, unwrap
 from sluice.ort._descriptions import ModelMetadata, NodeArg, describe_model, describe_port
@@ -26,7 +26,9 @@ def _load(source: str | bytes, threads: int) -> sluice.Model:
     # One limit for every model needs one Runtime, and so one pool of threads.
     shared = threads <= 0 or os.environ.get("SLUICE_MEMORY") or os.environ.get("SLUICE_THREADS")
     try:
-        return sluice.load(source) if shared else sluice.Runtime(threads=threads).load(source)
+        if shared:
+            return sluice.load(source)
+        return sluice.Runtime(threads=threads, max_waiting=LARGEST_COUNT).load(source)
     except sluice.Error as error:
         if isinstance(source, str) and not os.path.exists(source):
             raise _errors.NoSuchFile(*error.args) from None
