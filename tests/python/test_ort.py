@@ -89,6 +89,15 @@ def test_names_and_shapes_may_be_iterators(ort, errors):
     assert_outputs(binding.copy_outputs_to_cpu(), -X)
 
 
+@pytest.mark.filterwarnings("ignore:Specified provider", "ignore:Duplicate provider")
+@pytest.mark.parametrize(
+    ("providers", "options"), [("CPUExecutionProvider", None), (["CPUExecutionProvider"], [])]
+)
+def test_providers_that_are_given_loosely_still_run(ort, providers, options):
+    session = ort.InferenceSession(MODEL, providers=providers, provider_options=options)
+    assert_outputs(session.run(["z"], {"x": X}), -X)
+
+
 def test_ports_and_metadata_are_described_as_onnxruntime_does():
     model = parse(
         """g (float[n, 2] x, int64[?] i, seq(double[n]) s, optional(bool[2]) o, float[2] w)
@@ -293,6 +302,17 @@ def test_a_binding_reads_and_writes_the_callers_memory_on_every_run(ort):
     value = binding.get_outputs()[0]
     assert (value.data_ptr(), value.shape()) == (z.ctypes.data, [2, 2])
     assert (value.data_type(), value.element_type()) == ("tensor(float)", 1)
+
+
+@pytest.mark.parametrize(("order", "factor"), [("C", -2), ("F", -1)])
+def test_a_bound_array_shows_later_changes_only_if_it_is_row_major(ort, order, factor):
+    session, x = ort.InferenceSession(MODEL), X.copy(order)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", x)
+    binding.bind_output("z")
+    x *= 2
+    session.run_with_iobinding(binding)
+    assert_outputs(binding.copy_outputs_to_cpu(), factor * X)
 
 
 def test_a_value_shares_its_array_and_is_an_input_anywhere(ort):

@@ -155,10 +155,11 @@ class IOBinding:
         self._results: dict[str, Any] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
-        """Binds an array, with no copy."""
+        """Binds an array's memory if it is row-major, and otherwise a copy."""
         if name not in self._input_names:
             raise RuntimeError(f"no input {name!r}; the model takes {self._input_names}")
-        self._inputs[name] = arr_on_cpu
+        is_array = isinstance(arr_on_cpu, np.ndarray)
+        self._inputs[name] = np.asarray(arr_on_cpu, order="C") if is_array else arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         """Binds the value's memory."""

@@ -35,12 +35,8 @@ def _load(source: str | bytes, threads: int) -> sluice.Model:
         raise _errors.translate(error) from None
 
 
-def _check_providers(providers: _Providers, options: _ProviderOptions) -> None:
-    if isinstance(providers, str):
-        raise ValueError(f"providers must be a list, such as [{providers!r}]")
-    if providers is not None and options is not None and len(providers) != len(options):
-        raise ValueError("providers and provider_options must have the same length")
-    for provider in providers or ():
+def _check_providers(providers: _Providers) -> None:
+    for provider in [providers] if isinstance(providers, str) else providers or ():
         name = provider if isinstance(provider, str) else provider[0]
         if name != PROVIDER:
             warnings.warn(f"Sluice has no provider {name!r}, and uses {PROVIDER}", stacklevel=3)
@@ -77,7 +73,7 @@ class InferenceSession:
     ) -> None:
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
             raise TypeError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
-        _check_providers(providers, provider_options)
+        _check_providers(providers)
         options = sess_options or SessionOptions()
         if options.optimized_model_filepath:
             _errors.warn_ignored("optimized_model_filepath", "no file is written")
@@ -132,7 +128,7 @@ class InferenceSession:
         self, providers: _Providers = None, provider_options: _ProviderOptions = None
     ) -> None:
         """Warns of any but the CPU's, and changes nothing."""
-        _check_providers(providers, provider_options)
+        _check_providers(providers)
 
     def enable_fallback(self) -> None:
         """There is no other provider to fall back from."""
