@@ -390,6 +390,52 @@ def test_a_program_and_its_children_get_sluice_for_onnxruntime(tmp_path, folder,
     assert result.stdout.splitlines() == ["sluice.ort sluice.ort ['-h']", "sluice.ort"]
 
 
+WITNESS = """
+import atexit, pickle, sys, threading
+class State: pass
+def late():
+    threading.main_thread().join()
+    print(pickle.dumps(State()))
+print(__file__, __package__, __spec__ and __spec__.name, type(__builtins__), sorted(globals()))
+print(sys.argv, sys.path[0], sys.flags, sys.warnoptions, "numpy" in sys.modules)
+threading.Thread(target=late).start()
+atexit.register(lambda: print(pickle.dumps(State())))
+raise RuntimeError("with a traceback")
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "launch", "program"),
+    [
+        ([], ["-m", "sluice.ort"], ["app/__main__.py"]),
+        (["-W", "ignore", "-O"], ["-W", "ignore", "-Om", "sluice.ort"], ["-m", "app"]),
+        (["-B"], ["-B", "-msluice.ort"], ["app"]),
+    ],
+)
+def test_a_program_runs_exactly_as_python_runs_it(tmp_path, options, launch, program):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/__main__.py").write_text(WITNESS)
+    plain, ours = (python(*each, *program, "", "-m", cwd=tmp_path) for each in (options, launch))
+    assert plain.stdout.count("State") == 3
+    assert (ours.stdout, ours.stderr, ours.returncode) == (plain.stdout, plain.stderr, 1)
+
+
+def test_a_copy_beside_the_script_is_passed_over_and_a_sitecustomize_is_not(tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text("mine = True")
+    (tmp_path / "onnxruntime.py").touch()
+    (tmp_path / "app.py").write_text(
+        "import onnxruntime, sitecustomize; print(onnxruntime.__name__, sitecustomize.mine)"
+    )
+    result = python("-m", "sluice.ort", tmp_path / "app.py", path=[tmp_path / "site"])
+    assert (result.stdout, result.stderr) == ("sluice.ort True\n", "")
+
+
+def test_a_python_that_would_not_find_sluice_is_refused():
+    result = python("-E", "-m", "sluice.ort", "-m", "this", cwd=Path(sluice.__file__).parents[1])
+    assert (result.returncode, result.stdout) == (2, "") and "install()" in result.stderr
+
+
 def test_one_limit_covers_every_session_whatever_threads_it_asks_for(
     run_script, onnx_bytes, tmp_path
 ):
