@@ -240,6 +240,7 @@ static PyMethodDef methods[] = {
     {"_get_random", channel_get_random, METH_NOARGS, NULL},
     {"_set_random", channel_set_random, METH_VARARGS, NULL},
     {"_sync", channel_sync, METH_NOARGS, NULL},
+    {"_cancel_runtime", handle_cancel_runtime, METH_NOARGS, NULL},
     {"_close", channel_close, METH_NOARGS, NULL},
     {"_is_closed", handle_is_closed, METH_NOARGS, NULL},
     {"_trace", channel_trace, METH_NOARGS, NULL},

@@ -59,6 +59,25 @@ PyObject *handle_is_closed(PyObject *self, PyObject *unused) {
     return PyBool_FromLong(((handle *)self)->closed);
 }
 
+static void ignore_end(void *context, sl_status status) {
+    (void)context, (void)status;
+}
+
+PyObject *handle_cancel_runtime(PyObject *self, PyObject *unused) {
+    (void)unused;
+    handle *own = (handle *)self;
+    if (own->closed) {
+        return Py_NewRef(Py_None);
+    }
+    own->users++;
+    PyThreadState *thread = PyEval_SaveThread();
+    /* With a callback it does not wait. If it fails, the work is only left to finish. */
+    sl_status_release(sl_runtime_stop(own->runtime, SL_STOP_CANCEL, ignore_end, NULL));
+    PyEval_RestoreThread(thread);
+    handle_leave(self);
+    return Py_NewRef(Py_None);
+}
+
 void handle_dealloc(PyObject *self) {
     ((handle *)self)->closed = true;
     release_if_unused((handle *)self);

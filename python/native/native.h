@@ -102,6 +102,9 @@ PyObject *handle_close(PyObject *self, PyObject *unused);
 PyObject *handle_is_closed(PyObject *self, PyObject *unused);
 void handle_dealloc(PyObject *self);
 
+/* Unless the handle is closed, stops its whole Runtime: every run, and every channel's commands. */
+PyObject *handle_cancel_runtime(PyObject *self, PyObject *unused);
+
 /* Takes over `model`, also on failure. `bytes` is what it was loaded from, or NULL. */
 PyObject *model_create(const module_state *state, sl_runtime *runtime, sl_model *model,
                        PyObject *bytes);

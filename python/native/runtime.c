@@ -140,6 +140,7 @@ static PyMethodDef methods[] = {
     {"set_memory", runtime_set_memory, METH_O, NULL},
     {"stats", runtime_stats, METH_NOARGS, NULL},
     {"devices", runtime_devices, METH_NOARGS, NULL},
+    {"cancel_runtime", handle_cancel_runtime, METH_NOARGS, NULL},
     {"close", handle_close, METH_NOARGS, NULL},
     {"is_closed", handle_is_closed, METH_NOARGS, NULL},
     {0},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from typing import Any, Self
 
 from numpy.typing import DTypeLike
@@ -176,9 +177,23 @@ class Channel(_native.Channel):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
-        if kind is None:
+    def _close_quietly(self) -> None:
+        with contextlib.suppress(Error):
             self.close()
-        else:  # a deferred failure must not hide the exception that is on its way out
-            with contextlib.suppress(Error):
+
+    def _abandon(self) -> None:
+        """Only a whole Runtime's commands can be cancelled, so another thread waits for these."""
+        threading.Thread(target=self._close_quietly, name="sluice-close", daemon=True).start()
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        if kind is not None and issubclass(kind, KeyboardInterrupt):
+            self._abandon()
+            return
+        try:
+            if kind is None:
                 self.close()
+            else:  # a deferred failure must not hide the exception that is on its way out
+                self._close_quietly()
+        except KeyboardInterrupt:
+            self._abandon()
+            raise

@@ -19,5 +19,16 @@ class Closing:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def _abandon(self) -> None:
+        """Closes, and cancels the work that has been accepted."""
+        raise NotImplementedError
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        if kind is not None and issubclass(kind, KeyboardInterrupt):
+            self._abandon()
+            return
+        try:
+            self.close()
+        except KeyboardInterrupt:
+            self._abandon()
+            raise

@@ -23,9 +23,11 @@ class Future(concurrent.futures.Future[Outputs]):
     To the base class it stays pending until it ends, which is what lets a started run be cancelled.
     """
 
-    def __init__(self, owner: object, convert: Callable[[_native._Results], Outputs]) -> None:
+    def __init__(
+        self, owners: tuple[object, ...], convert: Callable[[_native._Results], Outputs]
+    ) -> None:
         super().__init__()
-        self._owner = owner
+        self._owners = owners  # the tokens of its Runtime and its model
         self._convert = convert
         self._submission: _native.Submission | None = None
         self._over = threading.Event()
@@ -110,9 +112,17 @@ class Future(concurrent.futures.Future[Outputs]):
             self._submission.disown()
 
 
+def _runs_of(owner: object) -> list[Future]:
+    return [future for future in _pending.copy() if owner in future._owners]
+
+
+def cancel_runs(owner: object) -> None:
+    _cancel(_runs_of(owner))
+
+
 def drain(owner: object, cancel: bool) -> None:
     """Waits for `owner`'s runs and their done-callbacks, unless they may need this thread."""
-    futures = [future for future in _pending.copy() if future._owner is owner]
+    futures = _runs_of(owner)
     if cancel:
         _cancel(futures)
     if not _native.is_called_back():

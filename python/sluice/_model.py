@@ -25,7 +25,7 @@ from sluice._convert import (
     whole_number,
 )
 from sluice._errors import ArgumentError, UnsupportedError
-from sluice._future import Future
+from sluice._future import Future, cancel_runs
 
 _Shape = tuple[int | str | None, ...]
 _Input = tuple[bytes, Array | tuple[Array, ...], int]
@@ -135,6 +135,7 @@ class Model(Closing):
         self.graph_name, self.graph_description, self.version = about[4:]
         self._native: _native.Model = native
         self._owner = owner
+        self._token = object()  # marks its futures, without keeping the model alive
         self._ports = {port.name: port for port in self.inputs + self.overridable}
         self._unusual = {
             port.name for port in self.inputs if port.kind != "tensor" or port.optional
@@ -194,11 +195,16 @@ class Model(Closing):
         """Refuses new runs, and gives back its memory and file once the earlier ones are over."""
         super().close()
 
+    def _abandon(self) -> None:
+        self.close()
+        cancel_runs(self._token)
+
     def __repr__(self) -> str:
         return f"<sluice.Model {describe_ports(self.inputs, self.outputs)}>"
 
     def _future(self, out: Mapping[str, Array] | None) -> Future:
-        return Future(self._owner, partial(_name_outputs, self._output_names, dict(out or {})))
+        convert = partial(_name_outputs, self._output_names, dict(out or {}))
+        return Future((self._owner, self._token), convert)
 
     def _submit_with(self, callback: Callable[[Any], object], inputs: _Inputs) -> Future:
         """As `submit`. A done-callback added afterwards would run here if the run had ended."""

@@ -19,8 +19,7 @@ from sluice._convert import (
     text_option,
     whole_number,
 )
-from sluice._errors import Error
-from sluice._future import drain
+from sluice._future import cancel_runs, drain
 from sluice._model import Model
 from sluice._tensor import Tensor
 
@@ -183,16 +182,27 @@ class Runtime(Closing):
     def close(self, *, cancel: bool = False) -> None:
         """Closes the Runtime, its models and channels, and waits for runs and their callbacks.
 
-        With `cancel`, those runs are cancelled first. In a done-callback it does not wait.
-        Channels' failures are not raised.
+        With `cancel`, every run and command is cancelled first. In a done-callback it does not
+        wait for runs. Channels' failures are not raised.
         """
+        if cancel:
+            cancel_runs(self._token)  # so that their futures say so at once
+            self._native.cancel_runtime()
         super().close()
         for model in _take_all(self._models):
             model.close()
         for channel in _take_all(self._channels):
-            with contextlib.suppress(Error):
-                channel.close()
+            try:
+                if cancel:  # after a close that was interrupted, only channels have a handle
+                    channel._cancel_runtime()
+                channel._close_quietly()
+            except BaseException:
+                self._channels.add(channel)
+                raise
         drain(self._token, cancel)
+
+    def _abandon(self) -> None:
+        self.close(cancel=True)
 
     def __repr__(self) -> str:
         if self.closed:

@@ -267,6 +267,37 @@ def test_closing_a_runtime_can_cancel_its_runs_and_no_others(runtime, slow, slow
     wait(other)
 
 
+def test_closing_a_runtime_can_cancel_another_threads_blocking_run(runtime, slow):
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        run = pool.submit(slow.run, ENDLESS, timeout=PATIENCE)
+        while not runtime.stats()["runs_active"]:
+            assert not concurrent.futures.wait([run], 0.001).done
+        runtime.close(cancel=True)
+        assert isinstance(run.exception(), sluice.CancelledError)
+
+
+def test_ctrl_c_in_a_runtimes_block_cancels_its_runs(runtime, slow):
+    with pytest.raises(KeyboardInterrupt), runtime:
+        futures = [slow.submit(ENDLESS, timeout=PATIENCE) for _ in range(2)]
+        raise KeyboardInterrupt
+    assert runtime.closed and all(future.cancelled() for future in futures)
+
+
+def test_ctrl_c_in_a_models_block_cancels_its_runs_and_no_others(slow, square, blocker):
+    other = square.submit({"x": X})
+    with pytest.raises(KeyboardInterrupt), slow:
+        raise KeyboardInterrupt
+    assert slow.closed and blocker.cancelled()
+    assert_array_equal(other.result(PATIENCE)["y"], X**2)
+
+
+def test_another_exception_lets_a_blocks_runs_finish(runtime, slow):
+    with pytest.raises(ZeroDivisionError), runtime, slow:
+        future = slow.submit(SHORT)
+        raise ZeroDivisionError
+    assert future.result(0)["y"].sum() == SIDE
+
+
 def test_a_run_outlasts_every_handle(square_bytes):
     for _ in range(100):
         future = sluice.Runtime(threads=2).load(square_bytes).submit({"x": X}, trace=True)
@@ -443,6 +474,23 @@ def test_ctrl_c_interrupts_a_run(script, method, threads):
             print("interrupted", runtime.stats()["runs_active"], square.run(X)["y"].sum())
         """
     assert script(code, threads) == ["interrupted 0 14.0"]
+
+
+def test_ctrl_c_in_the_wait_at_a_blocks_end_cancels_too(script):
+    code = """
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def interrupt():
+            while not slow.closed:
+                os.sched_yield()
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        try:
+            with runtime:
+                future = slow.submit(ENDLESS)
+                once_running(interrupt)
+        except KeyboardInterrupt:
+            print(future.cancelled())
+        """
+    assert script(code) == ["True"]
 
 
 def test_a_signal_handler_may_close_the_runtime_during_a_run(script):

@@ -414,6 +414,44 @@ def test_ctrl_c_interrupts_every_wait(run_script):
     assert run_script(BACKLOG, script) == ["pending"] * 5
 
 
+# Hours of work, and a watchdog for whatever waits for it.
+OVERLOAD = """
+    import faulthandler
+    faulthandler.dump_traceback_later(30, exit=True)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    rt = sluice.Runtime(threads=1)
+    ch = rt.channel(max_commands=2**14)
+    x = m = ch.put(np.eye(2048, dtype=np.float32))
+    for _ in range(10_000):
+        x = x @ m
+    """
+
+
+@pytest.mark.parametrize(
+    "body", ["raise KeyboardInterrupt", "signal.setitimer(signal.ITIMER_REAL, 0.1)"]
+)
+@pytest.mark.parametrize(("blocks", "closed"), [("rt", True), ("rt, ch", True), ("ch", False)])
+def test_ctrl_c_leaves_a_block_without_waiting_for_the_queue(run_script, blocks, closed, body):
+    script = f"""
+        try:
+            with {blocks}:
+                {body}
+        except KeyboardInterrupt:
+            print(ch.closed)
+        """
+    assert run_script(OVERLOAD, script) == [str(closed)]
+
+
+def test_a_channel_that_ctrl_c_has_left_closes_after_its_commands():
+    with sluice.Runtime(threads=1) as rt:
+        with pytest.raises(KeyboardInterrupt), rt.channel() as ch:
+            raise KeyboardInterrupt
+        for thread in threading.enumerate():
+            if thread.name == "sluice-close":
+                thread.join(60)
+        assert ch.closed
+
+
 def test_a_caller_at_a_full_queue_does_not_wait_for_half_of_it(run_script):
     script = """
         ch = sluice.Runtime(threads=1).channel(max_commands=1024)
