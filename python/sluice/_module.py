@@ -26,7 +26,7 @@ def _walk(name: str, value: object, seen: set[int]) -> Iterator[tuple[str, objec
 class Module:
     """A subclass defines `forward`, and keeps its tensors and layers in attributes.
 
-    Lists, tuples and dicts of them are found too. Attributes that start with `_` are not.
+    Lists, tuples and dicts of them are found too.
     """
 
     training: bool = True
@@ -39,7 +39,7 @@ class Module:
         return self.forward(*inputs, **options)
 
     def _members(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return dict(vars(self))
 
     def state_dict(self) -> dict[str, Tensor]:
         """Returns its live tensors by name: parameters, frozen or not, and running statistics."""

@@ -146,6 +146,16 @@ def test_a_module_finds_nested_tied_and_frozen_tensors_and_loads_all_or_nothing(
     assert [x.requires_grad for x in net.parameters().values()] == [True, False, True]
 
 
+def test_a_module_finds_what_has_a_leading_underscore(ch):
+    net = nn.Module()
+    net._body = nn.Sequential(nn.BatchNorm2d(ch, 2), nn.Dropout())
+    net._scale = ch.put(normal(2), requires_grad=True)
+    weights, statistics = ["_body.0.weight", "_body.0.bias"], ["running_mean", "running_var"]
+    assert list(net.parameters()) == [*weights, "_scale"]
+    assert list(net.state_dict()) == [*weights, *(f"_body.0.{x}" for x in statistics), "_scale"]
+    assert not net.eval()._body[1].training
+
+
 def test_a_deep_copy_of_a_module_trains_apart_from_it(ch):
     net = nn.Linear(ch, 3, 2)
     net.bias.requires_grad = False

@@ -122,6 +122,9 @@ class BatchNorm2d(Module):
         self.running_var = self.weight.detach()
         self._unused = self.bias.detach()  # in place of the statistics, in training
 
+    def _members(self) -> dict[str, Any]:
+        return {name: x for name, x in super()._members().items() if name != "_unused"}
+
     def forward(self, x: Tensor) -> Tensor:
         shape, channel, size = tensor(x).shape, x.channel, len(self.weight)
         if len(shape) != 4 or shape[1] != size or x.dtype != self.weight.dtype:
