@@ -6,6 +6,8 @@ from sluice._native import Model, Runtime
 
 
 class Closing:
+    __slots__ = ("__weakref__", "_native")
+
     _native: Runtime | Model
 
     def close(self) -> None:

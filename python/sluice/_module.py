@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from sluice._state import assign_state
 from sluice._tensor import Tensor
@@ -37,6 +37,14 @@ class Module:
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         return self.forward(*inputs, **options)
+
+    if not TYPE_CHECKING:  # which would take this to allow any attribute
+
+        def __setattr__(self, name: str, value: object) -> None:
+            # Not inherited: a subclass may keep attributes of these names for its own use.
+            if name in vars(type(self)).get("_FIXED", ()):
+                raise AttributeError(f"a {type(self).__name__}'s {name} is fixed when it is made")
+            super().__setattr__(name, value)
 
     def _members(self) -> dict[str, Any]:
         return dict(vars(self))

@@ -78,6 +78,9 @@ class Runtime(Closing):
     their turn; any others raise BusyError.
     """
 
+    # Slots, so that assigning to an option that is fixed, or misspelt, is an error.
+    __slots__ = ("_channels", "_models", "_token")
+
     def __init__(
         self,
         memory: int | str | None = None,

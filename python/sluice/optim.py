@@ -42,6 +42,9 @@ def _by_name(parameters: _Parameters) -> dict[str, Tensor]:
 class Optimizer(abc.ABC):
     """What the optimisers share. A parameter gets its state at its first step with a gradient."""
 
+    # Slots, so that assigning to a setting that is fixed, or misspelt, is an error.
+    __slots__ = ("__weakref__", "_channel", "_lr", "_parameters", "_slots", "_state", "_steps")
+
     def __init__(self, parameters: _Parameters, lr: float, slots: tuple[str, ...]) -> None:
         self._parameters = _by_name(parameters)
         self._channel = next(iter(self._parameters.values())).channel
@@ -117,6 +120,8 @@ class Optimizer(abc.ABC):
 class SGD(Optimizer):
     """Stochastic gradient descent. Weight decay is added to the gradient."""
 
+    __slots__ = ("_decay", "_momentum", "_nesterov")
+
     def __init__(
         self,
         parameters: _Parameters,
@@ -147,6 +152,8 @@ class SGD(Optimizer):
 
 class AdamW(Optimizer):
     """Adam, with weight decay that is kept apart from the gradient."""
+
+    __slots__ = ("_betas", "_decay", "_eps")
 
     def __init__(
         self,

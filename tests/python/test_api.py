@@ -103,6 +103,11 @@ def test_a_runtime_describes_itself():
     assert repr(runtime) == "<sluice.Runtime, closed>"
 
 
+def test_assigning_to_a_fixed_option_is_an_error(runtime):
+    with pytest.raises(AttributeError, match="threads"):
+        runtime.threads = 1
+
+
 def test_making_a_model_directly_says_how_to_load_one():
     with pytest.raises(sluice.ArgumentError, match=r"sluice\.load"):
         sluice.Model("model.onnx")

@@ -1,6 +1,7 @@
 """Layers and losses against NumPy, and whole training runs under a limit."""
 
 import copy
+import inspect
 
 import numpy as np
 import pytest
@@ -154,6 +155,19 @@ def test_a_module_finds_what_has_a_leading_underscore(ch):
     assert list(net.parameters()) == [*weights, "_scale"]
     assert list(net.state_dict()) == [*weights, *(f"_body.0.{x}" for x in statistics), "_scale"]
     assert not net.eval()._body[1].training
+
+
+def test_assigning_to_a_fixed_setting_is_an_error_except_in_a_subclass(ch):
+    for kind, sizes in [
+        *((kind, (2, 2)) for kind in (nn.Linear, nn.Embedding, nn.MultiheadAttention)),
+        *((kind, (2,)) for kind in (nn.BatchNorm2d, nn.LayerNorm)),
+        (nn.Conv2d, (2, 2, 1)),
+    ]:
+        layer, own = kind(ch, *sizes), type("Own", (kind,), {})(ch, *sizes)
+        for name in inspect.signature(kind).parameters.keys() - {"channel", "bias", "dropout"}:
+            with pytest.raises(AttributeError, match=f"{name} is fixed"):
+                setattr(layer, name, 1)
+            setattr(own, name, 1)
 
 
 def test_a_deep_copy_of_a_module_trains_apart_from_it(ch):

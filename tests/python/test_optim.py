@@ -169,6 +169,14 @@ def test_bad_settings_are_named(ch):
             call()
 
 
+@pytest.mark.parametrize("kind", [optim.SGD, optim.AdamW])
+def test_assigning_to_a_fixed_setting_is_an_error(ch, kind):
+    optimizer = kind(put(ch, draw(0)))
+    for name in ("momentum", "weight_decay", "nesterov", "betas", "eps", "learning_rate"):
+        with pytest.raises(AttributeError, match=name):
+            setattr(optimizer, name, 0.9)
+
+
 @pytest.mark.parametrize("seen_first", [False, True])
 def test_a_step_after_a_bad_label_changes_nothing(ch, seen_first):
     start = np.random.default_rng(0).standard_normal((200, 200), np.float32)

@@ -51,6 +51,8 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 class Linear(Module):
     """x @ weight.T + bias, over the last axis."""
 
+    _FIXED = ("in_features", "out_features")
+
     weight: Tensor
     bias: Tensor | None
 
@@ -67,6 +69,16 @@ class Linear(Module):
 
 class Conv2d(Module):
     """A convolution of [batch, channels, height, width], padded with zeros."""
+
+    _FIXED = (
+        "in_channels",
+        "out_channels",
+        "kernel_size",
+        "stride",
+        "padding",
+        "dilation",
+        "groups",
+    )
 
     weight: Tensor
     bias: Tensor | None
@@ -104,6 +116,8 @@ class Conv2d(Module):
 
 class BatchNorm2d(Module):
     """As in PyTorch, `momentum` is the new batch's weight and the running variance is unbiased."""
+
+    _FIXED = ("num_features", "eps", "momentum")
 
     weight: Tensor
     bias: Tensor
@@ -158,6 +172,8 @@ class BatchNorm2d(Module):
 class LayerNorm(Module):
     """Normalises over the last axes, which have `normalized_shape`."""
 
+    _FIXED = ("normalized_shape", "eps")
+
     weight: Tensor
     bias: Tensor
 
@@ -181,6 +197,8 @@ class LayerNorm(Module):
 
 class Embedding(Module):
     """Looks up a row for each integer."""
+
+    _FIXED = ("num_embeddings", "embedding_dim")
 
     weight: Tensor
 
@@ -208,6 +226,8 @@ class Dropout(Module):
 
 class MultiheadAttention(Module):
     """Attention over [batch, tokens, embed_dim]. `dropout` applies to its probabilities."""
+
+    _FIXED = ("embed_dim", "num_heads")
 
     in_proj_weight: Tensor
     in_proj_bias: Tensor
