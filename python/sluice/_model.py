@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,7 +34,8 @@ _Inputs = Mapping[str, ArrayLike | Sequence[ArrayLike] | None]
 _KINDS = ("tensor", "sequence", "none", "other")
 
 
-class Port(NamedTuple):
+@dataclass(frozen=True)
+class Port:
     """An input or output as the model declares it."""
 
     name: str
@@ -54,7 +56,8 @@ class Port(NamedTuple):
         return f"{around}{self.dtype} [{dims}]"
 
 
-class Stretch(NamedTuple):
+@dataclass(frozen=True)
+class Stretch:
     """Nodes that follow each other on one device."""
 
     device: str

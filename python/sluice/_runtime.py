@@ -5,7 +5,8 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias, TypedDict, TypeVar, cast
+from dataclasses import dataclass
+from typing import TypeAlias, TypedDict, TypeVar, cast
 
 from sluice import _native
 from sluice._channel import Channel
@@ -50,7 +51,8 @@ class Stats(TypedDict):
     threads: int
 
 
-class Device(NamedTuple):
+@dataclass(frozen=True)
+class Device:
     """Somewhere that models can run. `kernels` is its instruction set; sizes are in bytes."""
 
     name: str

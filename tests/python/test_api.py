@@ -1,6 +1,8 @@
 """The Python package: arrays in and out, errors, and lifetimes."""
 
+import dataclasses
 import gc
+import json
 import os
 import pickle
 import re
@@ -77,7 +79,7 @@ def test_the_version_is_the_distributions():
 
 
 def test_a_model_describes_itself(pair, identity):
-    assert pair.inputs == [("x", np.float32, ("rows", 3), "tensor", False)]
+    assert pair.inputs == [sluice.Port("x", np.float32, ("rows", 3), "tensor", False)]
     assert [(port.name, port.shape) for port in pair.outputs] == [
         ("twice", ("rows", 3)),
         ("square", (None, 3)),
@@ -85,6 +87,17 @@ def test_a_model_describes_itself(pair, identity):
     assert pair.metadata == {"author": "Zoë"}
     assert "'x': float32 [rows,3]" in repr(pair)
     assert identity(np.int8).inputs[0].shape is None
+
+
+def test_descriptions_are_frozen_and_are_not_tuples(runtime, pair):
+    device = runtime.devices()[0]
+    for each in (pair.inputs[0], device, sluice.Stretch("cpu", 1, "a", "a")):
+        assert {each} == {pickle.loads(pickle.dumps(each)), type(each)(**dataclasses.asdict(each))}
+        with pytest.raises(TypeError):
+            tuple(each)
+        with pytest.raises(AttributeError):
+            setattr(each, dataclasses.fields(each)[0].name, "other")
+    assert json.loads(json.dumps(dataclasses.asdict(device)))["name"] == "cpu"
 
 
 def test_a_model_says_what_wrote_it(runtime, pair_bytes):
