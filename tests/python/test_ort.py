@@ -226,6 +226,12 @@ def test_an_exit_handler_may_run_with_options():
     assert (result.stdout, result.stderr) == ("-1.0\n", "")
 
 
+def test_run_async_raises_once_the_exit_could_not_wait_for_its_callback():
+    late = "lambda: session.run_async(None, feed, print, None)"
+    result = python("-c", f"import atexit, numpy as np; atexit.register({late})" + NEGATE)
+    assert result.stdout == "" and "Fail: cannot submit a run while" in result.stderr
+
+
 def test_run_async_calls_back_with_outputs_or_an_error(ort):
     options, calls = ort.SessionOptions(), queue.Queue()
     options.intra_op_num_threads = 2

@@ -192,6 +192,8 @@ class InferenceSession:
             names = self.__select(output_names)
             _check_not_terminated(run_options)
             run = self.__model._submit_with(finish, inputs)
+        except sluice.StateError as error:  # the interpreter is exiting, and waits for no thread
+            raise _errors.translate(error) from None
         except sluice.Error as error:  # on another thread, since the caller may hold a lock
             threading.Thread(target=callback, args=([], user_data, str(error))).start()
         else:
