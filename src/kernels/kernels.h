@@ -117,11 +117,18 @@ typedef struct sl_window {
     float *y;
     int64_t y_stride;
 
-    const float *panels; /* depthwise: a column for each channel, a row for each kernel element */
+    /* For convolutions. */
+    const float *panels; /* a column for each channel, a row for each kernel element */
     int64_t panel_stride;
-    const int64_t *tap_rows; /* depthwise: each tap's row in the panels */
-    sl_finish finish;        /* depthwise */
-    float divisor;           /* average_pool */
+    const int64_t *tap_rows; /* each tap's kernel element */
+    sl_finish finish;
+
+    /* For `small_groups`, whose panels have a row for each input of a group in each kernel element.
+     * `x` is at the first channel's group. */
+    int64_t group_inputs, group_outputs;
+    int64_t first_in_group; /* that channel's place in it */
+
+    float divisor; /* average_pool */
 } sl_window;
 
 /* Element-wise functions, with ONNX's meaning. `alpha` and `beta` are named where they are used. */
@@ -223,9 +230,12 @@ struct sl_winograd_results;
 
 typedef struct sl_kernels {
     const char *name; /* as SLUICE_ISA takes it */
-    int64_t panel_width;
+    int64_t lanes, panel_width;
 
     void (*gemm)(const sl_gemm *gemm);
+    /* For few columns, and rounds differently. `panels` is each column of B in turn, and there is
+     * no `partial`. */
+    void (*slim_gemm)(const sl_gemm *gemm);
     void (*dot_rows)(const sl_matvec *product); /* a row for each result */
     void (*mix_rows)(const sl_matvec *product); /* a row for each element of x */
     void (*pack)(const sl_pack *pack);
@@ -240,6 +250,8 @@ typedef struct sl_kernels {
     void (*winograd_results)(const struct sl_winograd_results *results);
 
     void (*depthwise)(const sl_window *window);
+    /* The groups under each vector of channels must have at most a vector of inputs together. */
+    void (*small_groups)(const sl_window *window);
     void (*max_pool)(const sl_window *window);     /* -infinity for no taps; NaN if any is */
     void (*average_pool)(const sl_window *window); /* the sum of the taps over `divisor` */
 

@@ -7,8 +7,10 @@
 
 const sl_kernels INTEGER_KERNEL(kernels) = {
     .name = EXPAND_AND_QUOTE(SL_INTEGER_VARIANT),
+    .lanes = LANES,
     .panel_width = PANEL_WIDTH,
     .gemm = KERNEL(gemm),
+    .slim_gemm = KERNEL(slim_gemm),
     .dot_rows = KERNEL(dot_rows),
     .mix_rows = KERNEL(mix_rows),
     .pack = KERNEL(pack),
@@ -18,6 +20,7 @@ const sl_kernels INTEGER_KERNEL(kernels) = {
     .winograd_weights = KERNEL(winograd_weights),
     .winograd_results = KERNEL(winograd_results),
     .depthwise = KERNEL(depthwise),
+    .small_groups = KERNEL(small_groups),
     .max_pool = KERNEL(max_pool),
     .average_pool = KERNEL(average_pool),
     .unary = KERNEL(unary),

@@ -13,6 +13,7 @@
 #define INTEGER_KERNEL(name) SL_EXPAND_AND_JOIN(name, SL_INTEGER_VARIANT)
 
 void KERNEL(gemm)(const sl_gemm *gemm);
+void KERNEL(slim_gemm)(const sl_gemm *gemm);
 void KERNEL(dot_rows)(const sl_matvec *product);
 void KERNEL(mix_rows)(const sl_matvec *product);
 void KERNEL(pack)(const sl_pack *pack);
@@ -23,6 +24,7 @@ void KERNEL(winograd_inputs)(const struct sl_winograd_inputs *block);
 void KERNEL(winograd_weights)(const struct sl_winograd_weights *weights);
 void KERNEL(winograd_results)(const struct sl_winograd_results *results);
 void KERNEL(depthwise)(const sl_window *window);
+void KERNEL(small_groups)(const sl_window *window);
 void KERNEL(max_pool)(const sl_window *window);
 void KERNEL(average_pool)(const sl_window *window);
 void KERNEL(unary)(sl_function function, float *y, const float *x, int64_t count, float alpha,

@@ -104,6 +104,19 @@ INLINE vec vec_gather(const any_float *from, int64_t stride) {
 #undef ELEMENT
 }
 
+/* Lane i of the result is lane `picks[i]` of `x`. */
+INLINE vec vec_pick(vec x, vec_mask picks) {
+#if defined(SL_ISA_AVX512)
+    return _mm512_permutexvar_ps((__m512i)picks, x);
+#elif defined(SL_ISA_AVX2)
+    return _mm256_permutevar8x32_ps(x, (__m256i)picks);
+#elif defined(SL_ISA_NEON)
+    return (vec)vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)(picks * 0x04040404 + 0x03020100));
+#else
+    return (vec){x[picks[0]], x[picks[1]], x[picks[2]], x[picks[3]]};
+#endif
+}
+
 /* True in the first `count` lanes. */
 INLINE vec_mask vec_first(int64_t count) {
 #define NUMBER(lane) (lane)

@@ -16,6 +16,7 @@
 #include <simde/x86/avx512/madd.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
+#include <simde/x86/avx512/permutexvar.h>
 #include <simde/x86/avx512/sqrt.h>
 
 /* SIMDe 0.7 lacks the masked load and store. Like the instructions, these touch only the chosen

@@ -53,14 +53,39 @@ static void expect_element(const sl_gemm *gemm, int64_t width, int64_t row, int6
                 2 * FLT_EPSILON * rounded, index);
 }
 
-static void run_and_compare(const sl_kernels *kernels, sl_gemm gemm) {
-    kernels->gemm(&gemm);
+static void compare(const sl_kernels *kernels, sl_gemm gemm) {
     for (int64_t i = 0; i < matrix_span(gemm.rows, gemm.columns, gemm.c_stride); i++) {
         if (i % gemm.c_stride < gemm.columns) {
             expect_element(&gemm, kernels->panel_width, i / gemm.c_stride, i % gemm.c_stride);
         } else {
             expect_near(gemm.c[i], UNTOUCHED, 0, i);
         }
+    }
+}
+
+static void run_and_compare(const sl_kernels *kernels, sl_gemm gemm) {
+    kernels->gemm(&gemm);
+    compare(kernels, gemm);
+}
+
+static void slim_gemm_is_right_and_gives_a_row_alone_the_same_bits(const sl_kernels *kernels) {
+    for (int64_t i = 0; i < 300; i++) {
+        int64_t columns = 1 + i % 7;
+        sl_gemm gemm = random_gemm(kernels, 1 + random_below(9), columns, 1 + i % 3,
+                                   1 + random_below(40), random_below(8));
+        int64_t depth = gemm.tap_count * gemm.tap_depth;
+        float *transposed = blank_floats(columns * depth);
+        for (int64_t k = 0; k < columns * depth; k++) {
+            transposed[k] = gemm.panels[k % depth * kernels->panel_width + k / depth];
+        }
+        sl_gemm slim = gemm;
+        slim.panels = transposed;
+        kernels->slim_gemm(&slim);
+        compare(kernels, gemm);
+        slim.rows = 1;
+        slim.c = blank_floats(columns);
+        kernels->slim_gemm(&slim);
+        expect_same_bits(slim.c, gemm.c, columns);
     }
 }
 
@@ -394,6 +419,7 @@ const kernel_check matrix_checks[] = {
     KERNEL_CHECK(gemm_gives_the_same_bits_however_it_is_split),
     KERNEL_CHECK(gemm_gives_the_same_bits_from_partial_sums),
     KERNEL_CHECK(gemm_gives_the_same_bits_in_slices),
+    KERNEL_CHECK(slim_gemm_is_right_and_gives_a_row_alone_the_same_bits),
     KERNEL_CHECK(winograd_transforms_give_a_convolution),
     KERNEL_CHECK(vectors_multiply_matrices_where_they_lie),
     KERNEL_CHECK(pack_takes_any_strides_and_pads_with_zeros),

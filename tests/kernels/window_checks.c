@@ -1,4 +1,4 @@
-/* Checks of depthwise convolution and pooling. */
+/* Checks of convolution by windows, and of pooling. */
 #include "kernels/harness.h"
 
 typedef enum window_kind {
@@ -166,11 +166,70 @@ static void windows_give_the_same_bits_however_they_are_split(const sl_kernels *
     }
 }
 
+/* Three taps in a row, whose kernel elements are 2, 1 and 0. */
+static sl_window random_groups(int64_t width, int64_t inputs, int64_t outputs, int64_t first) {
+    static const int64_t rows[] = {2, 1, 0};
+    sl_window window = {.pixels = 1 + random_below(9),
+                        .channels = 1 + random_below(2 * width + 9),
+                        .tap_count = 3,
+                        .tap_rows = rows,
+                        .panel_stride = 3 * inputs * width,
+                        .group_inputs = inputs,
+                        .group_outputs = outputs,
+                        .first_in_group = first};
+    begin_case("%d pixels of %d channels, %d inputs to %d", (int)window.pixels,
+               (int)window.channels, (int)inputs, (int)outputs);
+    window.x_stride = sl_divide_up(first + window.channels, outputs) * inputs;
+    window.y_stride = window.channels;
+    int64_t *offsets = blank_offsets(3);
+    for (int64_t tap = 0; tap < 3; tap++) {
+        offsets[tap] = tap * window.x_stride;
+    }
+    window.tap_offsets = offsets;
+    window.x = random_floats((window.pixels + 2) * window.x_stride);
+    window.y = blank_floats(window.pixels * window.channels);
+    window.panels = random_floats(sl_divide_up(window.channels, width) * window.panel_stride);
+    window.finish = random_finish(random_below(8), window.pixels, window.channels, window.channels);
+    return window;
+}
+
+static double group_reference(const sl_window *window, int64_t width, int64_t pixel,
+                              int64_t channel) {
+    int64_t inputs = window->group_inputs;
+    int64_t group = (window->first_in_group + channel) / window->group_outputs;
+    const float *panel = window->panels + channel / width * window->panel_stride;
+    double sum = 0;
+    for (int64_t k = 0; k < 3 * inputs; k++) {
+        double x = window->x[(pixel + k / inputs) * window->x_stride + group * inputs + k % inputs];
+        sum += x * panel[((2 - k / inputs) * inputs + k % inputs) * width + channel % width];
+    }
+    return apply_finish(&window->finish, sum, pixel, channel);
+}
+
+static void small_groups_take_only_their_own_inputs(const sl_kernels *kernels) {
+    int64_t width = kernels->panel_width;
+    for (int64_t outputs = 1; outputs < kernels->lanes; outputs++) {
+        bool divides = kernels->lanes % outputs == 0;
+        int64_t groups = divides ? kernels->lanes / outputs : (kernels->lanes - 2) / outputs + 2;
+        for (int64_t i = 0; i < 24; i++) {
+            sl_window window = random_groups(width, 1 + i % (kernels->lanes / groups), outputs,
+                                             divides ? 0 : random_below(outputs));
+            kernels->small_groups(&window);
+            for (int64_t at = 0; at < window.pixels * window.channels; at++) {
+                double expected =
+                    group_reference(&window, width, at / window.channels, at % window.channels);
+                expect_near(window.y[at], expected, 32 * FLT_EPSILON, at);
+            }
+        }
+    }
+}
+
 const kernel_check window_checks[] = {
     KERNEL_CHECK(depthwise_is_right_for_awkward_sizes),
     KERNEL_CHECK(max_pool_is_right_for_awkward_sizes),
     KERNEL_CHECK(average_pool_is_right_for_awkward_sizes),
     KERNEL_CHECK(depthwise_residual_may_be_the_result),
     KERNEL_CHECK(windows_give_the_same_bits_however_they_are_split),
+    KERNEL_CHECK(small_groups_take_only_their_own_inputs),
     {0},
 };

@@ -26,6 +26,22 @@ CASES = [
     # mostly padding, so clipped; in the second, some results have no tap at all
     ((2, 33, 24, 25), (70, 33, 3, 3), {"pads": [12, 24, 12, 24], "dilations": [12, 24]}),
     ((1, 32, 90), (5, 32, 2), {"pads": [260, 130], "dilations": [140], "strides": [2]}),
+    # in small groups: sizes that divide a vector or straddle two, and more than a panel of them
+    ((2, 136, 9, 11), (136, 4, 3, 3), {"group": 34, "pads": [1, 1, 1, 1]}),
+    ((1, 168, 7, 7), (168, 8, 3, 3), {"group": 21, "pads": [1, 1, 1, 1], "strides": [2, 1]}),
+    ((1, 75, 13, 14), (150, 1, 7, 7), {"group": 75, "pads": [3, 3, 3, 3], "strides": [2, 2]}),
+    ((1, 94, 6, 12), (141, 2, 3, 2), {"group": 47, "dilations": [2, 3], "pads": [7, 0, 0, 9]}),
+    ((3, 62, 50), (155, 2, 1), {"group": 31}),
+    ((1, 6, 4, 5, 6), (2, 3, 2, 2, 2), {"group": 2}),
+    # with so few results that the lanes go along the depth
+    ((2, 37, 21, 23), (3, 37, 5, 5), {"pads": [2, 2, 2, 2]}),
+    ((1, 70, 19, 18), (1, 70, 1, 1), {"strides": [1, 2]}),
+    (
+        (1, 64, 15, 17),
+        (5, 64, 3, 3),
+        {"dilations": [4, 1], "strides": [3, 4], "pads": [1, 2, 3, 0]},
+    ),
+    ((2, 33, 3001), (2, 33, 7), {"pads": [3, 3]}),
     # general
     ((1, 3, 65, 67), (21, 3, 7, 7), {"strides": [2, 2], "pads": [3, 3, 3, 3]}),
     ((2, 3, 64, 48), (70, 3, 16, 16), {"strides": [16, 16]}),
@@ -57,6 +73,15 @@ def test_conv_takes_a_bias_a_residual_and_a_clamp(x, w, attributes):
     arrays = randoms(x=x, w=w, bias=(w[0],) + (1,) * (len(x) - 2), skip=shape)
     nodes = [conv, node("Add", "c,bias", "d"), node("Add", "d,skip", "e"), node("Relu", "e")]
     check(nodes, arrays)
+
+
+def test_an_infinity_stays_in_its_own_small_group():
+    arrays = randoms(x=(1, 40, 6, 6), w=(40, 2, 3, 3))
+    arrays["x"][0, 7] = np.inf
+    conv = node("Conv", "x,w", "c", group=20)
+    finite = np.broadcast_to((np.arange(40) // 2 != 3)[:, None, None], (1, 40, 4, 4))
+    nodes = [conv, node("Sub", "c,c", "d"), node("IsNaN", "d", "e"), node("Not", "e")]
+    check(nodes, arrays, [finite])
 
 
 def test_convolutions_feed_each_other_through_a_residual_block():

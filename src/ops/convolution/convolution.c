@@ -45,8 +45,8 @@ static void add_axis(sl_tensor *view, int64_t size, int64_t stride) {
     view->strides[view->rank++] = stride;
 }
 
-sl_packing sl_conv_packing(const sl_conv *conv, const sl_tensor *weights, bool depthwise) {
-    bool batched = conv->groups > 1 && !depthwise;
+sl_packing sl_conv_packing(const sl_conv *conv, const sl_tensor *weights, bool abreast) {
+    bool batched = conv->groups > 1 && !abreast;
     sl_packing packing = {
         .view = *weights, .batch_rank = batched, .output_axis = 1, .batch_axis = 1};
     sl_tensor *view = &packing.view;
@@ -57,7 +57,7 @@ sl_packing sl_conv_packing(const sl_conv *conv, const sl_tensor *weights, bool d
     for (int axis = 2; axis < weights->rank; axis++) {
         add_axis(view, weights->dims[axis], weights->strides[axis]);
     }
-    if (!depthwise) {
+    if (!abreast || conv->group_inputs > 1) {
         add_axis(view, weights->dims[1], weights->strides[1]);
     }
     add_axis(view, batched ? conv->group_outputs : weights->dims[0], weights->strides[0]);
@@ -92,10 +92,10 @@ void sl_conv_cut(const sl_call *call, const sl_tensor *weights, sl_conv_method m
     sl_product_cut(&product, work);
 }
 
-int64_t sl_conv_panels_at(const sl_job *job, int64_t channel, int64_t rows, bool depthwise) {
+int64_t sl_conv_panels_at(const sl_job *job, int64_t channel, int64_t rows, bool abreast) {
     const sl_conv *conv = job->call->state;
     const sl_kernels *kernels = job->call->kernels;
-    int64_t group = depthwise ? 0 : channel / conv->group_outputs;
+    int64_t group = abreast ? 0 : channel / conv->group_outputs;
     int64_t column =
         channel - group * conv->group_outputs - job->first_panel * kernels->panel_width;
     return group * sl_panels_size(kernels, rows, conv->group_outputs) + column * rows;

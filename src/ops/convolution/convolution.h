@@ -10,11 +10,12 @@ typedef struct sl_conv_params {
 } sl_conv_params;
 
 typedef enum sl_conv_method {
-    SL_CONV_POINTWISE, /* a GEMM on the input where it lies */
-    SL_CONV_DEPTHWISE, /* the window kernel */
-    SL_CONV_WINOGRAD,  /* float32 only */
-    SL_CONV_CLIPPED,   /* likewise */
-    SL_CONV_BANDED     /* a GEMM on a padded copy of the input under each tile */
+    SL_CONV_POINTWISE,    /* a GEMM on the input where it lies */
+    SL_CONV_DEPTHWISE,    /* the window kernel */
+    SL_CONV_WINOGRAD,     /* float32 only */
+    SL_CONV_CLIPPED,      /* likewise */
+    SL_CONV_SMALL_GROUPS, /* likewise; a window kernel with several groups in a vector */
+    SL_CONV_BANDED        /* a GEMM on a padded copy of the input under each tile */
 } sl_conv_method;
 
 /* A call's state starts with this. */
@@ -37,9 +38,9 @@ static inline bool sl_conv_is_depthwise(const sl_conv *conv) {
     return conv->groups > 1 && conv->group_inputs == 1 && conv->group_outputs == 1;
 }
 
-/* A matrix for each group, with a row for each tap and input channel; or if `depthwise`, one with a
- * row for each tap. */
-sl_packing sl_conv_packing(const sl_conv *conv, const sl_tensor *weights, bool depthwise);
+/* A matrix for each group, with a row for each tap and input channel. `abreast` makes them one
+ * matrix, as the window kernels take it. */
+sl_packing sl_conv_packing(const sl_conv *conv, const sl_tensor *weights, bool abreast);
 
 /* Sets the cost and the cuts, once `work->flops` is set. */
 void sl_conv_cut(const sl_call *call, const sl_tensor *weights, sl_conv_method method,
@@ -47,7 +48,7 @@ void sl_conv_cut(const sl_call *call, const sl_tensor *weights, sl_conv_method m
 
 /* How many elements into the packed weights an output channel is, which starts a panel of `rows`.
  */
-int64_t sl_conv_panels_at(const sl_job *job, int64_t channel, int64_t rows, bool depthwise);
+int64_t sl_conv_panels_at(const sl_job *job, int64_t channel, int64_t rows, bool abreast);
 
 void sl_conv_image_footprint(const sl_conv *conv, const sl_region *region, sl_region *needed);
 

@@ -139,6 +139,7 @@ sl_status sl_geometry_infer(const sl_geometry_params *params, const sl_tensor *x
     SL_TRY(check_ranks(params, x, weights));
     *y = *x;
     geometry->rank = x->rank;
+    geometry->window_inputs = geometry->window_outputs = 1;
     for (int axis = 0; axis < x->rank; axis++) {
         sl_slide *slide = &geometry->axes[axis];
         int64_t size = x->dims[axis];
@@ -216,8 +217,8 @@ void sl_windows_prepare(const sl_geometry *geometry, const sl_kernels *kernels, 
     int64_t taps = sl_geometry_most_taps(geometry);
     int last = geometry->rank - 1;
     /* A tap is a load from L1, which costs a fraction of a trip through the cache. */
-    work->cost =
-        SL_COST_PER_ELEMENT * (1 + (double)taps / 4) * (double)sl_tensor_count(work->output);
+    double loads = (double)taps * (double)geometry->window_inputs;
+    work->cost = SL_COST_PER_ELEMENT * (1 + loads / 4) * (double)sl_tensor_count(work->output);
     work->scratch_bytes = 2 * (size_t)taps * sizeof(int64_t);
     sl_work_divide(work, 0, 1);
     for (int axis = 2; axis <= last; axis++) {
@@ -238,16 +239,16 @@ void sl_windows_prepare(const sl_geometry *geometry, const sl_kernels *kernels, 
     sl_work_limit(work, 1, kernels->panel_width, INT64_MAX);
 }
 
-/* Lists the taps of the window at `position` that lie inside the input. */
+/* Lists the taps of the window at `position` that lie inside the input, from its `channel` on. */
 static void clip_window(const sl_geometry *geometry, const sl_job *job, const int64_t *position,
-                        sl_window_run *run) {
+                        int64_t channel, sl_window_run *run) {
     const sl_tensor *x = job->call->inputs[0];
     bool weighted = job->call->input_count > 1; /* a pool's kernel may be too large to number */
     int64_t *offsets = job->scratch;
     int64_t *rows = offsets + sl_geometry_most_taps(geometry);
     int64_t count = 1;
     offsets[0] = rows[0] = 0;
-    run->x_offset = position[0] * sl_tensor_stride_in(x, x->rank, 0) + position[1];
+    run->x_offset = position[0] * sl_tensor_stride_in(x, x->rank, 0) + channel;
     run->padded_taps = 1;
     for (int axis = 2; axis < geometry->rank; axis++) {
         const sl_slide *slide = &geometry->axes[axis];
@@ -290,10 +291,16 @@ void sl_windows_visit(const sl_geometry *geometry, const sl_job *job,
                                      slide->input - (slide->kernel - 1) * slide->dilation);
     int64_t inner_end = sl_min(inner.first + inner.count, end);
 
+    int64_t x_stride = sl_min(slide->stride, slide->input) * geometry->axes[1].input;
+    int64_t channel = region->start[1] / geometry->window_outputs * geometry->window_inputs;
     sl_window_run run = {.window = {.channels = region->count[1],
-                                    .x_stride = sl_min(slide->stride, slide->input) * y->dims[1],
-                                    .y_stride = y->dims[1]}};
-    int64_t pixel_work = sl_geometry_most_taps(geometry) * sl_min(region->count[1], TILE_ELEMENTS);
+                                    .x_stride = x_stride,
+                                    .y_stride = y->dims[1],
+                                    .group_inputs = geometry->window_inputs,
+                                    .group_outputs = geometry->window_outputs,
+                                    .first_in_group = region->start[1] % geometry->window_outputs}};
+    int64_t pixel_work = sl_geometry_most_taps(geometry) *
+                         sl_min(region->count[1] * geometry->window_inputs, TILE_ELEMENTS);
     int64_t most_pixels = sl_max(LONGEST_RUN / pixel_work, 1);
     sl_region lines = *region;
     lines.count[1] = 1;
@@ -311,7 +318,7 @@ void sl_windows_visit(const sl_geometry *geometry, const sl_job *job,
             }
             run.y_offset = sl_region_offset(&at, y);
             run.window.y = (float *)job->outputs[0] + run.y_offset;
-            clip_window(geometry, job, at.start, &run);
+            clip_window(geometry, job, at.start, channel, &run);
             visit(job, &run);
         }
     } while (sl_next_index(line, lines.count, last));

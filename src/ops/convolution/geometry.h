@@ -35,6 +35,9 @@ typedef struct sl_slide {
 typedef struct sl_geometry {
     int rank;
     sl_slide axes[SL_MAX_WINDOW_RANK];
+
+    /* For sl_windows_visit: each so many channels of results come from so many of the input. */
+    int64_t window_outputs, window_inputs;
 } sl_geometry;
 
 typedef struct sl_range {

@@ -1,12 +1,17 @@
 /* Interprets element-wise programs. Each formula is one kernel call on a strip that stays in L1. */
 #include "ops/elementwise/program.h"
 
+#include <string.h>
+
 #include "ops/support.h"
 
-/* 20 strips of this many floats are 20 KiB of stack, of which a typical program touches four. */
 enum {
-    STRIP = 256,
-    SQUARE = 16, /* the side of a strip, if an input lies the other way round */
+    /* Floats on the stack, which a program's operands share. They stay in the first cache. */
+    BUFFERS = 5 * 1024,
+    LONGEST_STRIP = 1024,
+    LINE = SL_CACHE_LINE / sizeof(float),
+    SHORT_ROW = 32, /* below this, gathering rows into one strip beats a kernel call for each */
+    SQUARE = 16,    /* the length of a strip, if an input lies the other way round */
     SLOTS = SL_PROGRAM_INPUTS + SL_PROGRAM_LENGTH
 };
 
@@ -15,7 +20,7 @@ typedef struct operand {
     int64_t step; /* 1, or 0 for one repeated element */
 } operand;
 
-/* Up to STRIP elements: a piece of a long row, or several short rows. */
+/* A piece of a long row, or several whole rows. */
 typedef struct strip {
     int64_t rows, length;
 } strip;
@@ -33,6 +38,10 @@ static operand fetch(const sl_kernels *kernels, const float *data, int64_t row_s
     for (int64_t row = 0; row < shape.rows; row++) {
         const float *from = data + row * row_step;
         float *to = buffer + row * shape.length;
+        if (step == 1 && shape.length >= SHORT_ROW) {
+            memcpy(to, from, (size_t)shape.length * sizeof(float));
+            continue;
+        }
         for (int64_t i = 0; i < shape.length; i++) {
             to[i] = from[i * step];
         }
@@ -69,44 +78,67 @@ typedef struct plane {
     struct sl_walk_loop rows;
     float *output;
     const void *const *inputs;
+    float *buffers;   /* one for each input, then one for each formula */
+    int64_t capacity; /* of each */
+    operand slots[SLOTS];
 } plane;
 
-static void run_strip(const plane *at, int64_t row, int64_t first, strip shape) {
-    _Alignas(SL_CACHE_LINE) float buffers[SLOTS][STRIP];
-    operand slots[SLOTS];
-    const sl_program *program = at->program;
+/* Of a walk's operand, such as a value for each channel. */
+static bool repeats_its_row(const plane *at, size_t index) {
+    return at->rows.step[index] == 0;
+}
+
+/* A row that repeats is fetched for the first strip only, unless strips are pieces of it. */
+static void fetch_inputs(plane *at, int64_t row, int64_t first, strip shape) {
     const sl_walk *walk = at->walk;
-    for (size_t i = 0; i < program->input_count; i++) {
+    for (size_t i = 0; i < at->program->input_count; i++) {
+        if (row > 0 && shape.length == walk->length && repeats_its_row(at, i + 1)) {
+            continue;
+        }
         int64_t row_step = at->rows.step[i + 1];
         const float *data = (const float *)at->inputs[i] + walk->offset[i + 1] + row * row_step +
                             first * walk->step[i + 1];
-        slots[i] = fetch(at->kernels, data, row_step, walk->step[i + 1], shape, buffers[i]);
+        at->slots[i] = fetch(at->kernels, data, row_step, walk->step[i + 1], shape,
+                             at->buffers + (int64_t)i * at->capacity);
     }
+}
 
+static void run_strip(plane *at, int64_t row, int64_t first, strip shape) {
+    const sl_program *program = at->program;
+    const sl_walk *walk = at->walk;
+    fetch_inputs(at, row, first, shape);
     float *output = at->output + walk->offset[0] + row * at->rows.step[0] + first * walk->step[0];
     bool direct = walk->step[0] == 1 && (shape.rows == 1 || at->rows.step[0] == shape.length);
     operand result = {0};
     for (size_t i = 0; i < program->length; i++) {
-        size_t slot = SL_PROGRAM_INPUTS + i;
-        float *target = direct && i + 1 == program->length ? output : buffers[slot];
-        result =
-            apply(&program->formulas[i], at->kernels, slots, shape.rows * shape.length, target);
-        slots[slot] = result;
+        float *buffer = at->buffers + (int64_t)(program->input_count + i) * at->capacity;
+        result = apply(&program->formulas[i], at->kernels, at->slots, shape.rows * shape.length,
+                       direct && i + 1 == program->length ? output : buffer);
+        at->slots[SL_PROGRAM_INPUTS + i] = result;
     }
     if (result.data && (!direct || result.step == 0)) {
         scatter(output, at->rows.step[0], walk->step[0], shape, result);
     }
 }
 
+/* Whether several rows make a strip with nothing to gather for each strip. */
+static bool rows_adjoin(const plane *at) {
+    bool adjoin = true;
+    for (size_t i = 0; adjoin && i <= at->program->input_count; i++) {
+        adjoin = repeats_its_row(at, i) ||
+                 (at->walk->step[i] == 1 && at->rows.step[i] == at->walk->length);
+    }
+    return adjoin;
+}
+
 static strip largest_strip(const plane *at) {
-    int64_t length = at->walk->length;
+    int64_t length = sl_min(at->walk->length, at->capacity);
     for (size_t i = 1; i <= at->program->input_count; i++) {
         if (at->walk->step[i] >= SQUARE && at->rows.step[i] == 1 && at->rows.count >= SQUARE) {
             length = sl_min(length, SQUARE);
         }
     }
-    /* Below this length, gathering rows into one strip beats a kernel call for each. */
-    return (strip){length < STRIP / 8 ? STRIP / length : 1, sl_min(length, STRIP)};
+    return (strip){length < SHORT_ROW || rows_adjoin(at) ? at->capacity / length : 1, length};
 }
 
 void sl_program_run(const sl_program *program, const sl_kernels *kernels, const sl_region *region,
@@ -120,7 +152,16 @@ void sl_program_run(const sl_program *program, const sl_kernels *kernels, const 
     if (!sl_walk_begin(&walk, region, tensors, program->input_count + 1)) {
         return;
     }
-    plane at = {program, kernels, &walk, sl_walk_take_loop(&walk), output_data, input_data};
+    _Alignas(SL_CACHE_LINE) float buffers[BUFFERS];
+    int64_t share = BUFFERS / (int64_t)(program->input_count + program->length);
+    plane at = {.program = program,
+                .kernels = kernels,
+                .walk = &walk,
+                .rows = sl_walk_take_loop(&walk),
+                .output = output_data,
+                .inputs = input_data,
+                .buffers = buffers,
+                .capacity = sl_min(share - share % LINE, LONGEST_STRIP)};
     strip most = largest_strip(&at);
     do {
         for (int64_t row = 0; row < at.rows.count; row += most.rows) {

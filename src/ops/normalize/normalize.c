@@ -7,6 +7,7 @@
 #include "base/walk.h"
 #include "ops/backward/batch_norm.h"
 #include "ops/backward/normalize.h"
+#include "ops/elementwise/program.h"
 #include "ops/gradient.h"
 #include "ops/normalize/batch_training.h"
 #include "ops/normalize/normalize_pixels.h"
@@ -444,31 +445,6 @@ static sl_status batch_prepare(sl_call *call, sl_work *work) {
     return SL_OK;
 }
 
-/* y = x * factor + shift along one row of a walk over y, x and the coefficients. */
-static void scale_row(const sl_job *job, const sl_walk *walk, const float *factors,
-                      const float *shifts) {
-    enum {
-        BLOCK = 2048 /* stays in L1 between the two passes */
-    };
-    const sl_kernels *kernels = job->call->kernels;
-    const int64_t *step = walk->step;
-    float *y = (float *)job->outputs[0] + walk->offset[0];
-    const float *x = (const float *)job->inputs[0] + walk->offset[1];
-    factors += walk->offset[2];
-    shifts += walk->offset[2];
-    if (step[0] != 1 || step[1] != 1 || step[2] > 1) {
-        for (int64_t i = 0; i < walk->length; i++) {
-            y[i * step[0]] = x[i * step[1]] * factors[i * step[2]] + shifts[i * step[2]];
-        }
-        return;
-    }
-    for (int64_t i = 0; i < walk->length; i += BLOCK) {
-        int64_t count = sl_min(walk->length - i, BLOCK);
-        kernels->binary(SL_MULTIPLY, y + i, x + i, 1, factors + i * step[2], step[2], count);
-        kernels->binary(SL_ADD, y + i, y + i, 1, shifts + i * step[2], step[2], count);
-    }
-}
-
 static void batch_widened(const sl_job *job) {
     const sl_call *call = job->call;
     int rank = call->outputs[0]->rank;
@@ -503,12 +479,15 @@ static void batch_by_kernel(const sl_job *job) {
         shifts[i] = bias[i] - mean[i] * factors[i];
     }
 
-    const sl_tensor *tensors[] = {call->outputs[0], call->inputs[0], view};
-    sl_walk walk;
-    for (bool more = sl_walk_begin(&walk, &job->region, tensors, 3); more;
-         more = sl_walk_next(&walk)) {
-        scale_row(job, &walk, factors, shifts);
-    }
+    static const sl_program scale_and_shift = {
+        .input_count = 3,
+        .length = 2,
+        .formulas = {{.function = SL_MULTIPLY, .a = 0, .b = 1},
+                     {.function = SL_ADD, .a = SL_PROGRAM_INPUTS, .b = 2}}};
+    const sl_tensor *inputs[] = {call->inputs[0], view, view};
+    const void *data[] = {job->inputs[0], factors, shifts};
+    sl_program_run(&scale_and_shift, call->kernels, &job->region, call->outputs[0], job->outputs[0],
+                   inputs, data);
 }
 
 static sl_status batch_run(const sl_job *job) {
