@@ -38,6 +38,9 @@ SL_API sl_code sl_status_code(sl_status status);
 /* What went wrong and where; "" for SL_OK. Valid until the status is released. */
 SL_API const char *sl_status_message(sl_status status);
 
+/* If a call to the system failed, its errno, such as ENOENT or ENOSPC; otherwise 0. */
+SL_API int sl_status_errno(sl_status status);
+
 /* For SL_CODE_BUDGET, the limit that the failed work needs at least; otherwise 0. */
 SL_API size_t sl_status_minimum_bytes(sl_status status);
 

@@ -8,6 +8,7 @@
 
 struct sl_error {
     sl_code code;
+    int number; /* as in errno, or 0 */
     size_t minimum_bytes;
     const char *message; /* stored just after the struct */
     sl_status next;      /* owned */
@@ -53,6 +54,9 @@ sl_status sl_fail_errno(sl_code code, int number, const char *format, ...) {
     va_start(arguments, format);
     sl_status error = compose(code, strerror(number), format, arguments);
     va_end(arguments);
+    if (error != &out_of_memory) {
+        error->number = number;
+    }
     return error;
 }
 
@@ -67,6 +71,20 @@ sl_status sl_fail_budget(size_t minimum_bytes, const char *format, ...) {
     return error;
 }
 
+/* Puts `error` in the place of `status`, with all of it but the message. */
+static sl_status reword(sl_status status, sl_status error) {
+    if (error == &out_of_memory) {
+        return status; /* the cause matters more than the wording */
+    }
+    const char *message = error->message;
+    *error = *status;
+    error->message = message;
+    if (status != &out_of_memory) {
+        free(status);
+    }
+    return error;
+}
+
 sl_status sl_status_within(sl_status status, const char *format, ...) {
     if (!status) {
         return SL_OK;
@@ -75,15 +93,12 @@ sl_status sl_status_within(sl_status status, const char *format, ...) {
     va_start(arguments, format);
     sl_status error = compose(status->code, status->message, format, arguments);
     va_end(arguments);
-    if (error == &out_of_memory) {
-        return status; /* the cause matters more than the place */
-    }
-    error->minimum_bytes = status->minimum_bytes;
-    error->next = status->next;
-    if (status != &out_of_memory) {
-        free(status);
-    }
-    return error;
+    return reword(status, error);
+}
+
+sl_status sl_status_advise(sl_status status, const char *advice) {
+    return status ? reword(status, sl_fail(status->code, "%s; %s", status->message, advice))
+                  : SL_OK;
 }
 
 sl_status sl_status_join(sl_status first, sl_status later) {
@@ -108,6 +123,7 @@ sl_status sl_status_copy(sl_status status) {
     }
     sl_status copy = sl_fail(status->code, "%s", status->message);
     if (copy != &out_of_memory) {
+        copy->number = status->number;
         copy->minimum_bytes = status->minimum_bytes;
     }
     return copy;
@@ -123,6 +139,10 @@ sl_code sl_status_code(sl_status status) {
 
 const char *sl_status_message(sl_status status) {
     return status ? status->message : "";
+}
+
+int sl_status_errno(sl_status status) {
+    return status ? status->number : 0;
 }
 
 size_t sl_status_minimum_bytes(sl_status status) {

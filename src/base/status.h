@@ -30,6 +30,9 @@ sl_status sl_fail_budget(size_t minimum_bytes, const char *format, ...) SL_PRINT
  * SL_OK passes through. */
 sl_status sl_status_within(sl_status status, const char *format, ...) SL_PRINTF(2);
 
+/* The same for "; " and what to do, after the message. */
+sl_status sl_status_advise(sl_status status, const char *advice);
+
 /* Keeps `later` with `first`, which may be SL_OK. Consumes both. */
 sl_status sl_status_join(sl_status first, sl_status later);
 

@@ -57,13 +57,8 @@ static sl_status write_piece(sl_extent *extent, uint64_t offset, const void *fro
 }
 
 sl_status sl_extent_blame(const sl_extent *extent, sl_status status) {
-    if (!status || !extent->remedy) {
-        return sl_status_within(status, "%s", extent->name);
-    }
-    sl_status advised = sl_fail(sl_status_code(status), "%s: %s; %s", extent->name,
-                                sl_status_message(status), extent->remedy);
-    sl_status_release(status);
-    return advised;
+    status = sl_status_within(status, "%s", extent->name);
+    return extent->remedy ? sl_status_advise(status, extent->remedy) : status;
 }
 
 sl_status sl_extent_write(sl_extent *extent, uint64_t at, const void *from, size_t bytes) {
