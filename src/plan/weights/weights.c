@@ -107,6 +107,16 @@ sl_status sl_weights_find(sl_weights *weights, sl_id id, const sl_recipe *recipe
     return SL_OK;
 }
 
+size_t sl_weights_table_bytes(sl_weights *weights) {
+    size_t entries = 0;
+    sl_lock(&weights->lock);
+    for (const weight *each = weights->newest; each; each = each->older) {
+        entries++;
+    }
+    sl_unlock(&weights->lock);
+    return entries * sl_heap_cost(sizeof(weight));
+}
+
 size_t sl_weights_table_growth(sl_weights *weights) {
     sl_lock(&weights->lock);
     size_t entries = weights->entries_to_come;

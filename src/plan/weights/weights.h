@@ -25,6 +25,9 @@ void sl_weights_destroy(sl_weights *weights);
 sl_status sl_weights_find(sl_weights *weights, sl_id id, const sl_recipe *recipe, sl_arena *arena,
                           sl_storage **storage);
 
+/* What its entries are charged. */
+size_t sl_weights_table_bytes(sl_weights *weights);
+
 /* What the table may yet be charged, as more of the graph is planned. */
 size_t sl_weights_table_growth(sl_weights *weights);
 

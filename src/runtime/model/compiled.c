@@ -12,6 +12,9 @@
 /* Enough for some dozens of shapes of a base-sized transformer. */
 #define PLAN_CACHE_BYTES (16 * SL_MIB)
 
+/* What a run takes before it can work out its own minimum. */
+#define ROOM_TO_START (16 * SL_KIB)
+
 /* The loader bounds how deeply graphs nest. */
 static sl_status bind_user_operators(sl_compiled *compiled, sl_graph *graph) {
     for (size_t i = 0; compiled->extensions && i < graph->nodes.count; i++) {
@@ -167,7 +170,7 @@ static sl_status explain_refusal(sl_runtime *runtime, const sl_load *load, sl_st
     sl_budget_overdraft(runtime, &overdraft);
     sl_status_release(create(runtime, &overdraft, load, &trial));
     if (trial) {
-        size_t passing = trial->meter.peak - trial->meter.used;
+        size_t passing = sl_size_max(trial->meter.peak - trial->meter.used, ROOM_TO_START);
         size_t minimum = sl_budget_limit_for(runtime, overdraft.lasting_bytes + passing);
         destroy(trial);
         sl_status_release(refusal);

@@ -199,6 +199,23 @@ static sl_status refuse(const climber *self) {
     return status;
 }
 
+/* For when the model's own table of weights has no room to grow. */
+static sl_status search_with_trial_weights(climber *self, sl_heap *overdraft) {
+    sl_weights *own = self->planner.weights;
+    sl_weights trial;
+    sl_plan *none = NULL;
+    sl_status status = sl_weights_init(&trial, overdraft, self->planner.graph);
+    self->planner.weights = &trial;
+    status = status ? status : search(self, &none);
+    if (!status) {
+        size_t bytes = sl_weights_table_bytes(&trial);
+        self->least += bytes - sl_size_min(sl_weights_table_bytes(own), bytes);
+    }
+    self->planner.weights = own;
+    sl_weights_destroy(&trial);
+    return status;
+}
+
 /* Tries every rung, in memory of its own if the limit has no room to plan in. */
 static sl_status find_least(climber *self, bool explain) {
     sl_plan *none = NULL;
@@ -211,6 +228,10 @@ static sl_status find_least(climber *self, bool explain) {
     sl_budget_overdraft(runtime_of(self), &overdraft);
     self->planner.allocator = &overdraft.cached;
     sl_status again = search(self, &none);
+    if (sl_status_code(again) == SL_CODE_BUDGET) {
+        sl_status_release(again);
+        again = search_with_trial_weights(self, &overdraft);
+    }
     sl_heap_trim(&overdraft);
     self->planner.allocator = NULL;
     sl_status_release(again ? again : status);

@@ -50,7 +50,8 @@ sl_status sl_ports_match(sl_ports *ports, const sl_compiled *compiled) {
     sl_input *ordered = NULL;
     size_t count = info->input_count + info->overridable_count;
     SL_TRY(SL_NEW(&ports->record, ordered, count));
-    sl_status status = sl_signature_match(info, ports->inputs, ports->input_count, &ports->record, ordered);
+    sl_status status =
+        sl_signature_match(info, ports->inputs, ports->input_count, &ports->record, ordered);
     if (!status && ports->given && ports->given_count != SL_ALL_OUTPUTS &&
         ports->given_count != info->output_count) {
         status = sl_fail(SL_CODE_ARGUMENT, "%zu outputs were given; the model has %zu",
