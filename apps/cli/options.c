@@ -107,7 +107,7 @@ static outcome set_sweep(command_line *line, char *value) {
 
 static outcome set_trace(command_line *line, char *value) {
     line->trace_path = value;
-    return OUTCOME_DONE;
+    return check_trace_path(value);
 }
 
 static outcome set_json(command_line *line, char *value) {

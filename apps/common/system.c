@@ -150,6 +150,23 @@ bool path_exists(const char *path) {
     return access(path, F_OK) == 0;
 }
 
+outcome check_trace_path(const char *path) {
+    static const char start[] = "{\"otherData\"";
+    struct stat facts;
+    if (stat(path, &facts) != 0 || !S_ISREG(facts.st_mode) || facts.st_size == 0) {
+        return OUTCOME_DONE;
+    }
+    char found[sizeof start] = {0};
+    FILE *file = fopen(path, "rbe");
+    if (file) {
+        (void)!fread(found, 1, sizeof found - 1, file);
+        (void)fclose(file);
+    }
+    return strcmp(found, start) == 0
+               ? OUTCOME_DONE
+               : FAIL(OUTCOME_USAGE, "--trace would write over %s, which is not a trace", path);
+}
+
 static bool is_folder(const char *path) {
     struct stat file;
     return stat(path, &file) == 0 && S_ISDIR(file.st_mode);

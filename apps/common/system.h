@@ -36,6 +36,10 @@ outcome run_again(char *const *arguments, char **printed);
 
 bool path_exists(const char *path);
 
+/* Refuses a file that holds anything but an earlier trace: one who takes --trace for a switch
+ * puts the model after it. */
+outcome check_trace_path(const char *path);
+
 /* Makes a folder and its parents, where they are missing. */
 outcome make_folder(const char *path);
 

@@ -7,6 +7,7 @@
 
 #include "common/allowance.h"
 #include "common/flags.h"
+#include "common/system.h"
 #include "common/text.h"
 
 #define KIB ((size_t)1 << 10)
@@ -135,7 +136,7 @@ static outcome set_trim(settings *self, char *value) {
 
 static outcome set_trace(settings *self, char *value) {
     self->trace_path = value;
-    return OUTCOME_DONE;
+    return check_trace_path(value);
 }
 
 static outcome set_json(settings *self, char *value) {

@@ -113,9 +113,9 @@ SL_API bool sl_value_can_stream(const sl_value *value);
  * sl_value_create_in_file. */
 SL_API sl_status sl_value_copy_to_file(const sl_value *value, const char *folder, sl_value **copy);
 
-/* Writes a tensor as a .npy file. On failure an existing file at `path` is left as it was. An
- * output that a run left in a file is moved to `path` if it can be, and is then as if opened from
- * there. */
+/* Writes a tensor as a .npy file. A file at `path` passes on its permissions, or on failure is left
+ * as it was. An output that a run left in a file is moved to `path` if it can be, and is then as if
+ * opened from there. */
 SL_API sl_status sl_value_write(const sl_value *value, const char *path);
 
 SL_API sl_kind sl_value_kind(const sl_value *value);

@@ -17,6 +17,7 @@ typedef struct signature {
 } signature;
 
 #define EXPORT_FROM_PYTORCH "load it in PyTorch and export it with torch.onnx.export"
+#define CONVERT_PICTURE "`sluice run -i` reads only PNG and JPEG pictures"
 #define FIND_ONNX "look for an ONNX version of the model, or export one"
 
 static const signature signatures[] = {
@@ -31,6 +32,13 @@ static const signature signatures[] = {
     {0, "\x28\xb5\x2f\xfd", {"a Zstandard archive", "unpack it first", true}},
     {0, "\x89PNG", {"a PNG image", "give the path of the .onnx file", false}},
     {0, "\xff\xd8\xff", {"a JPEG image", "give the path of the .onnx file", false}},
+    {8, "WEBP", {"a WebP image", CONVERT_PICTURE, true}},
+    {0, "GIF8", {"a GIF image", CONVERT_PICTURE, true}},
+    {0, "BM", {"a BMP image", CONVERT_PICTURE, true}},
+    {0, "II*", {"a TIFF image", CONVERT_PICTURE, true}},
+    {4, "ftyphei", {"a HEIC image", CONVERT_PICTURE, true}},
+    {4, "ftypavi", {"an AVIF image", CONVERT_PICTURE, true}},
+    {8, "WAVE", {"a WAV recording", "save its samples with numpy.save", true}},
 };
 
 static const sl_file_kind empty = {"empty", "download or write it again", true};
@@ -105,11 +113,4 @@ const sl_file_kind *sl_file_identify(const sl_file *file) {
 
 bool sl_file_kind_is_stand_in(const sl_file_kind *kind) {
     return kind == &lfs || kind == &html;
-}
-
-sl_status sl_file_blame(const char *path, sl_status status) {
-    const char *message = sl_status_message(status);
-    size_t length = strlen(path);
-    bool named = strncmp(message, path, length) == 0 && message[length] == ':';
-    return named ? status : sl_status_within(status, "%s", path);
 }

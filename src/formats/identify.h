@@ -17,7 +17,4 @@ const sl_file_kind *sl_file_identify(const sl_file *file);
  * signatures of other kinds, these cannot be mistaken for raw elements. */
 bool sl_file_kind_is_stand_in(const sl_file_kind *kind);
 
-/* Puts `path` before an error's message, unless it is there already. Consumes `status`. */
-sl_status sl_file_blame(const char *path, sl_status status);
-
 #endif

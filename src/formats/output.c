@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-#include "formats/identify.h"
-
 sl_status sl_output_open(sl_output *output, const char *path) {
     SL_TRY(sl_file_blame(path, sl_os_begin_durable_draft(path, &output->draft)));
     output->is_open = true;

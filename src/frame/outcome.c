@@ -1,6 +1,8 @@
 /* The first error wins; a few later ones are kept with it. */
 #include "frame/outcome.h"
 
+#include "memory/file.h"
+
 enum {
     MOST_ERRORS = 16
 }; /* when every tile of a step fails, a sample says it all */
@@ -70,6 +72,6 @@ sl_status sl_outcome_seal(sl_outcome *outcome) {
 
 void sl_outcome_label(sl_outcome *outcome, const char *label) {
     sl_lock(&outcome->lock);
-    outcome->errors = sl_status_within(outcome->errors, "%s", label);
+    outcome->errors = sl_file_blame(label, outcome->errors);
     sl_unlock(&outcome->lock);
 }

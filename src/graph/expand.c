@@ -87,14 +87,6 @@ static made_value *find_made(const sl_expander *x, sl_id value) {
     return is_made ? &x->made.items[value - x->first_made] : NULL;
 }
 
-const sl_constant *sl_expand_constant(const sl_expander *x, sl_id value) {
-    if (value < x->first_made) {
-        return x->graph->symbols.items[value].constant;
-    }
-    const made_value *made = find_made(x, value);
-    return made ? made->constant : NULL;
-}
-
 void sl_expand_output(sl_expander *x, size_t output, sl_id value) {
     if (sl_expand_wants(x, output)) {
         x->results[output] = value;

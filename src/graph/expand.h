@@ -62,9 +62,6 @@ sl_id sl_expand_input(const sl_expander *x, size_t input); /* SL_NO_ID if it is 
 sl_id sl_expand_required(sl_expander *x, size_t input);    /* an error if it is */
 bool sl_expand_wants(const sl_expander *x, size_t output);
 
-/* NULL unless a value is a constant of this graph. Only a small one has `data`. */
-const sl_constant *sl_expand_constant(const sl_expander *x, sl_id value);
-
 /* Makes a value one of the node's outputs, if that is wanted. */
 void sl_expand_output(sl_expander *x, size_t output, sl_id value);
 

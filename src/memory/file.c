@@ -193,3 +193,10 @@ bool sl_file_has_left_cache(const sl_file *file) {
 int sl_file_direct(const sl_file *file) {
     return atomic_load(&state_of(file)->direct);
 }
+
+sl_status sl_file_blame(const char *path, sl_status status) {
+    const char *message = sl_status_message(status);
+    size_t length = strlen(path);
+    bool named = strncmp(message, path, length) == 0 && message[length] == ':';
+    return named ? status : sl_status_within(status, "%s", path);
+}

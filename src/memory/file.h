@@ -29,6 +29,9 @@ typedef struct sl_span {
     uint64_t offset, bytes;
 } sl_span;
 
+/* Puts `path` before an error's message, unless it is there already. Consumes `status`. */
+sl_status sl_file_blame(const char *path, sl_status status);
+
 /* Errors from these functions name the file. */
 sl_status sl_file_open(sl_file *file, const char *path, atomic_uint_least64_t *bytes_read);
 void sl_file_wrap(sl_file *file, const char *name, const void *bytes, size_t byte_count);

@@ -1,6 +1,7 @@
 /* Chooses a folder for private files, and makes them there. */
 #include "memory/spill.h"
 
+#include <limits.h>
 #include <string.h>
 
 #include "base/os/disk.h"
@@ -10,12 +11,15 @@
 #define OTHER_FOLDER "name another folder with --spill or SLUICE_SPILL, or allow more memory"
 
 sl_status sl_spill_init(sl_spill *spill, const char *folder, bool direct) {
-    char *copy = NULL;
+    *spill = (sl_spill){.direct = direct};
     if (folder && folder[0]) {
-        SL_TRY(sl_allocate(sl_system_allocator(), strlen(folder) + 1, (void *)&copy));
-        memcpy(copy, folder, strlen(folder) + 1);
+        char buffer[PATH_MAX];
+        const char *anchored = sl_os_anchor_path(folder, buffer, sizeof buffer);
+        size_t length = strlen(anchored);
+        SL_TRY(sl_allocate(sl_system_allocator(), length + 1, (void *)&spill->folder));
+        memcpy(spill->folder, anchored, length + 1);
+        spill->spelling = spill->folder + length - strlen(folder);
     }
-    *spill = (sl_spill){.folder = copy, .direct = direct};
     return SL_OK;
 }
 
@@ -56,16 +60,14 @@ static sl_status open_file(const sl_spill *spill, const char *folder, sl_extent 
         SL_TRY(open_on_a_disk(&folder, &extent->descriptor));
     }
     const char *what = spills ? "a spill file in " : "an output's file in ";
+    const char *spelling = folder == spill->folder ? spill->spelling : folder;
     sl_status status =
         extent->descriptor < 0 ? sl_os_create_nameless(folder, &extent->descriptor) : SL_OK;
     if (status) {
-        sl_status advised =
-            sl_fail(SL_CODE_IO, "%s%s: %s; %s", what, folder, sl_status_message(status),
-                    spills ? OTHER_FOLDER : "choose another folder for outputs");
-        sl_status_release(status);
-        return advised;
+        return sl_status_advise(sl_status_within(status, "%s%s", what, spelling),
+                                spills ? OTHER_FOLDER : "choose another folder for outputs");
     }
-    status = sl_extent_set_name(extent, what, folder);
+    status = sl_extent_set_name(extent, what, spelling);
     if (status) {
         sl_os_close(extent->descriptor);
     }

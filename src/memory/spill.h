@@ -11,8 +11,9 @@
 
 /* Where a Runtime's spill files go. */
 typedef struct sl_spill {
-    char *folder; /* the user's choice, or NULL; immutable */
-    bool direct;  /* keep the files out of the page cache; immutable */
+    char *folder;         /* the user's choice from the root, or NULL; immutable */
+    const char *spelling; /* the end of that, as the user gave it */
+    bool direct;          /* keep the files out of the page cache; immutable */
     atomic_uint_least64_t bytes_written;
 } sl_spill;
 

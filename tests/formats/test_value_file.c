@@ -370,6 +370,7 @@ static void a_private_value_is_moved_into_place_once_and_then_copied(void **stat
     check_filed(private_value(folder.path), true);
 
     sl_value *value = private_value(folder.path);
+    assert_true(unlink(first.path) == 0 && chmod(second.path, 0604) == 0);
     mode_t mask = umask(027);
     assert_ok(sl_value_write(value, first.path));
     assert_ok(sl_value_write(value, second.path));
@@ -380,7 +381,7 @@ static void a_private_value_is_moved_into_place_once_and_then_copied(void **stat
     assert_int_equal(moved.st_ino, own.st_ino);
     assert_int_not_equal(copied.st_ino, own.st_ino);
     assert_int_equal(moved.st_mode & 0777, 0640);
-    assert_int_equal(copied.st_mode & 0777, 0640);
+    assert_int_equal(copied.st_mode & 0777, 0604);
     assert_file_has_the_elements(first.path);
     assert_file_has_the_elements(second.path);
     assert_int_equal(truncate(first.path, 0), 0);
@@ -388,6 +389,22 @@ static void a_private_value_is_moved_into_place_once_and_then_copied(void **stat
     sl_value_release(value);
     unlink(first.path);
     unlink(second.path);
+}
+
+static void a_private_value_takes_the_permissions_of_the_file_it_replaces(void **state) {
+    (void)state;
+    temporary old = temporary_file("old", 3), folder = old;
+    *strrchr(folder.path, '/') = '\0';
+    sl_value *value = private_value(folder.path);
+    assert_int_equal(chmod(old.path, 0604), 0);
+    assert_ok(sl_value_write(value, old.path));
+    struct stat own = {0}, moved = {0};
+    assert_true(fstat(sl_value_extent(value)->descriptor, &own) == 0 &&
+                stat(old.path, &moved) == 0);
+    assert_int_equal(moved.st_ino, own.st_ino);
+    assert_int_equal(moved.st_mode & 0777, 0604);
+    sl_value_release(value);
+    unlink(old.path);
 }
 
 static void a_private_value_is_copied_from_another_file_system(void **state) {
@@ -431,6 +448,7 @@ int main(void) {
         cmocka_unit_test(an_opened_file_that_changes_gives_an_error),
         cmocka_unit_test(copies_a_run_out_of_a_strided_value),
         cmocka_unit_test(a_private_value_is_moved_into_place_once_and_then_copied),
+        cmocka_unit_test(a_private_value_takes_the_permissions_of_the_file_it_replaces),
         cmocka_unit_test(a_private_value_is_copied_from_another_file_system),
         cmocka_unit_test(a_size_limit_fails_the_write_and_keeps_the_old_file),
     };

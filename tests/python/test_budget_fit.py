@@ -32,6 +32,35 @@ def test_a_chain_far_larger_than_the_limit_needs_no_spill_folder(tmp_path):
     run_within("3M", graphs.make_model(nodes, feeds, ["y"]), feeds, spill=tmp_path / "missing")
 
 
+def test_each_refusal_gets_as_far_as_the_next_stage_of_the_work(tmp_path):
+    weights = {f"w{i}": graphs.sample((72, 72), seed=i) for i in range(80)}
+    nodes = [make_node("MatMul", [f"x{i}", f"w{i}"], [f"x{i + 1}"]) for i in range(80)]
+    feeds = {"x0": graphs.sample((2, 72))}
+    (tmp_path / "model.onnx").write_bytes(graphs.make_model(nodes, feeds, ["x80"], weights))
+
+    def run(limit):
+        with sluice.Runtime(memory=limit, threads=1) as runtime:
+            runtime.load(tmp_path / "model.onnx").run(feeds)
+
+    limit = 1 << 20
+    for stage in ("the Runtime needs", "to load", "for these shapes"):
+        with pytest.raises(sluice.BudgetError, match=stage) as refusal:
+            run(limit)
+        limit = refusal.value.minimum_bytes
+    run(limit)
+
+
+def test_a_relative_spill_folder_stays_where_it_was(tmp_path, monkeypatch):
+    (tmp_path / "spill").mkdir()
+    monkeypatch.chdir(tmp_path)
+    with sluice.Runtime(memory="4M", threads=1, spill="spill") as runtime:
+        monkeypatch.chdir("spill")
+        channel = runtime.channel()
+        held = [channel.put(np.full(1 << 17, i, np.float32)) for i in range(16)]
+        assert [each.numpy()[-1] for each in held] == list(range(16))
+        assert runtime.stats()["bytes_spilled"] > 0
+
+
 def test_the_scores_of_a_long_sequence_are_never_whole(tmp_path):
     nodes = [
         make_node("Transpose", ["x"], ["keys"], perm=[0, 2, 1]),

@@ -99,6 +99,33 @@ def test_sequences_and_optionals_are_shown_and_written(cli, tmp_path):
     assert_array_equal([np.load(tmp_path / f"out/rows.items/{i}.npy") for i in range(2)], A)
 
 
+def test_a_shorter_sequence_leaves_no_item_of_the_last(cli, tmp_path):
+    text = """<ir_version: 10, opset_import: ["" : 21]>
+    g (float[N] x) => (seq(float[]) y) { y = SplitToSequence(x) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "split.onnx")
+    cli("run", "split.onnx", "-i", "x=1,2,3,4", "-o", "out")
+    cli("run", "split.onnx", "-i", "x=7,8", "-o", "out")
+    assert sorted(os.listdir(tmp_path / "out/y.items")) == ["0.npy", "1.npy"]
+
+
+def test_an_output_that_is_replaced_keeps_its_permissions(cli, tmp_path):
+    cli("run", *ADD, "-o", "out")
+    written = next((tmp_path / "out").iterdir())
+    written.chmod(0o600)
+    cli("run", *ADD, "-o", "out")
+    assert written.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("kind", "start"), [("WebP", b"RIFF\x24\0\0\0WEBPVP8 "), ("BMP", b"BM\x46"), ("GIF", b"GIF89a")]
+)
+def test_a_picture_of_another_format_is_named(cli, tmp_path, kind, start):
+    (tmp_path / "photo").write_bytes(start + bytes(32))
+    result = cli("run", "add.onnx", "-i", "a=photo", "-i", "b=b.npy", status=1)
+    assert f"is a {kind} image" in result.stderr
+    assert "only PNG and JPEG" in result.stderr
+
+
 def test_every_output_gets_a_harmless_file_of_its_own(cli, write_model, tmp_path):
     stems = {
         "a/b": "a_b_3",
@@ -376,6 +403,20 @@ def test_a_run_that_fails_still_writes_its_trace(cli, write_model, tmp_path):
     write_model("bad.onnx", [("Gather", ["x", "i"], "y")], {"x": ["n", 3]}, {"y": [1, 3]}, weights)
     cli("run", "bad.onnx", "-i", "a.npy", "--trace", "t.json", status=1)
     assert read_trace(tmp_path / "t.json")["b"][0]["args"]["outcome"] == "failed"
+
+
+@pytest.mark.parametrize("command", [("run", *ADD), ("bench", *ADD), ("serve", ".", "--port=0")])
+@pytest.mark.parametrize("victim", ["add.onnx", "a.npy"])
+def test_a_trace_replaces_no_other_kind_of_file(cli, tmp_path, command, victim):
+    before = (tmp_path / victim).read_bytes()
+    assert "is not a trace" in cli(*command, "--trace", victim, status=2).stderr
+    assert (tmp_path / victim).read_bytes() == before
+
+
+def test_a_trace_replaces_an_earlier_one(cli, tmp_path):
+    cli("bench", *ADD, "--runs", "1", "--trace", "t.json")
+    cli("run", *ADD, "--trace", "t.json")
+    assert len(read_trace(tmp_path / "t.json")["b"]) == 1
 
 
 def test_a_trace_that_cannot_be_written_is_an_error(cli):

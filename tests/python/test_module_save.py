@@ -175,6 +175,16 @@ def write_external(path, **options):
     return path
 
 
+def test_a_model_is_not_saved_over_its_own_weights(ch, tmp_path):
+    source = write_external(tmp_path / "source/model.onnx", all_tensors_to_one_file=True)
+    before = contents(source.parent)
+    net = ch.load(source, trainable=True)
+    (data,) = set(source.parent.iterdir()) - {source}
+    with pytest.raises(sluice.ArgumentError, match="holds the weights of"):
+        net.save(data)
+    assert contents(source.parent) == before
+
+
 @pytest.mark.parametrize("in_one_file", [False, True])
 def test_external_data_is_all_taken_along(ch, tmp_path, tuned, in_one_file):
     source = write_external(tmp_path / "source/model.onnx", all_tensors_to_one_file=in_one_file)

@@ -204,9 +204,19 @@ static sl_status name_draft(sl_file_draft *draft) {
     return write_failure(error);
 }
 
+static void keep_permissions(const sl_file_draft *draft) {
+    struct stat old;
+    if (stat(draft->path, &old) == 0 && S_ISREG(old.st_mode)) {
+        (void)fchmod(draft->descriptor,
+                     old.st_mode & ACCESSPERMS); /* some file systems have none */
+    }
+}
+
 sl_status sl_os_begin_draft(const char *path, sl_file_draft *draft) {
     *draft = (sl_file_draft){.path = path, .descriptor = -1};
-    return name_draft(draft);
+    SL_TRY(name_draft(draft));
+    keep_permissions(draft);
+    return SL_OK;
 }
 
 /* Leaves no descriptor unless the file can be given a name later. */
@@ -231,9 +241,7 @@ sl_status sl_os_begin_durable_draft(const char *path, sl_file_draft *draft) {
     *draft = (sl_file_draft){.path = path, .is_durable = true};
     try_nameless(draft);
     SL_TRY(draft->descriptor < 0 ? name_draft(draft) : SL_OK);
-    if (replaces) { /* some file systems have no permissions to set */
-        (void)fchmod(draft->descriptor, old.st_mode & ACCESSPERMS);
-    }
+    keep_permissions(draft);
     return SL_OK;
 }
 
@@ -273,7 +281,7 @@ void sl_os_remove(const char *path) {
 }
 
 /* A link cannot replace a file, so it takes the place of a draft. That also shows what permissions
- * are ordinary there: the umask cannot be read without changing it. */
+ * are due there: the umask cannot be read without changing it. */
 bool sl_os_give_name(int descriptor, const char *path) {
     sl_file_draft draft;
     sl_status status = sl_os_begin_draft(path, &draft);

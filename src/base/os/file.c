@@ -3,8 +3,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -100,21 +98,6 @@ bool sl_os_read_text(const char *path, char *text, size_t capacity) {
     return got > 0;
 }
 
-/* Returns 0 or an errno value. */
-static int write_pieces(int descriptor, const sl_bytes *pieces, size_t piece_count) {
-    for (size_t i = 0; i < piece_count; i++) {
-        for (size_t done = 0; done < pieces[i].size;) {
-            ssize_t put =
-                write(descriptor, (const char *)pieces[i].data + done, pieces[i].size - done);
-            if (put < 0 && errno != EINTR) {
-                return errno;
-            }
-            done += put > 0 ? (size_t)put : 0;
-        }
-    }
-    return 0;
-}
-
 sl_status sl_os_create(const char *path, int *descriptor) {
     int opened = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (opened < 0) {
@@ -125,33 +108,21 @@ sl_status sl_os_create(const char *path, int *descriptor) {
 }
 
 sl_status sl_os_write(int descriptor, const void *from, size_t bytes) {
-    int error = write_pieces(descriptor, &(sl_bytes){from, bytes}, 1);
-    return error ? sl_fail_errno(SL_CODE_IO, error, "cannot be written") : SL_OK;
-}
-
-sl_status sl_os_replace_file(const char *path, const sl_bytes *pieces, size_t piece_count) {
-    static atomic_uint serial;
-    const char *slash = strrchr(path, '/');
-    int folder = slash ? (int)(slash + 1 - path) : 0;
-    char draft[PATH_MAX];
-    if (snprintf(draft, sizeof draft, "%.*s.sluice-%ld-%u", folder, path, (long)getpid(),
-                 atomic_fetch_add(&serial, 1)) >= (int)sizeof draft) {
-        return sl_fail_errno(SL_CODE_IO, ENAMETOOLONG, "cannot be written");
-    }
-    int descriptor = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (descriptor < 0) {
-        return sl_fail_errno(SL_CODE_IO, errno, "cannot be written");
-    }
-    int error = write_pieces(descriptor, pieces, piece_count);
-    if (close(descriptor) != 0 && !error) {
-        error = errno;
-    }
-    if (!error && rename(draft, path) != 0) {
-        error = errno;
-    }
-    if (error) {
-        (void)unlink(draft);
-        return sl_fail_errno(SL_CODE_IO, error, "cannot be written");
+    for (size_t done = 0; done < bytes;) {
+        ssize_t put = write(descriptor, (const char *)from + done, bytes - done);
+        if (put < 0 && errno != EINTR) {
+            return sl_fail_errno(SL_CODE_IO, errno, "cannot be written");
+        }
+        done += put > 0 ? (size_t)put : 0;
     }
     return SL_OK;
+}
+
+const char *sl_os_anchor_path(const char *path, char *anchored, size_t capacity) {
+    if (path[0] == '/' || !getcwd(anchored, capacity)) {
+        return path;
+    }
+    size_t used = strlen(anchored);
+    int added = snprintf(anchored + used, capacity - used, "/%s", path);
+    return (size_t)added < capacity - used ? anchored : path;
 }

@@ -36,12 +36,8 @@ sl_status sl_os_write(int descriptor, const void *from, size_t bytes);
 /* Reads the start of a small file such as those in /proc, and ends it with a zero. */
 bool sl_os_read_text(const char *path, char *text, size_t capacity);
 
-typedef struct sl_bytes {
-    const void *data;
-    size_t size;
-} sl_bytes;
-
-/* Writes the pieces to a new file that takes the name `path` only once it is whole. */
-sl_status sl_os_replace_file(const char *path, const sl_bytes *pieces, size_t piece_count);
+/* A path that still means the same once the working folder changes: `anchored`, or `path` itself
+ * if it is absolute or cannot be made so. */
+const char *sl_os_anchor_path(const char *path, char *anchored, size_t capacity);
 
 #endif

@@ -91,8 +91,23 @@ static void end_copy(sl_onnx_copy *copy) {
     sl_arena_clear(&copy->reader.scratch);
 }
 
+/* A model may take the place of the file that it came from, but not of that file's data. */
+static sl_status spare_external_data(const sl_graph *graph, const char *path) {
+    sl_file_stamp old;
+    bool exists = sl_os_stamp_path(path, &old);
+    for (size_t i = 1; exists && i < graph->files.count; i++) {
+        const sl_file_stamp *data = &graph->files.items[i]->stamp;
+        if (data->volume == old.volume && data->number == old.number) {
+            return sl_fail(SL_CODE_ARGUMENT, "%s: holds the weights of %s; save to another path",
+                           path, graph->files.items[0]->path);
+        }
+    }
+    return SL_OK;
+}
+
 sl_status sl_onnx_plan_copy(const sl_graph *graph, const sl_onnx_weight *weights, size_t count,
                             const char *path, sl_arena *arena, sl_onnx_copy **copy) {
+    SL_TRY(spare_external_data(graph, path));
     sl_onnx_copy *made = NULL;
     SL_TRY(SL_NEW(arena, made, 1));
     made->path = path;
