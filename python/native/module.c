@@ -40,8 +40,8 @@ static PyObject *list_messages(sl_status status) {
 
 void raise_errors(const module_state *state, sl_status status, PyObject *trace) {
     PyObject *error = PyObject_CallFunction(
-        state->make_error, "iNKO", (int)sl_status_code(status), list_messages(status),
-        (unsigned long long)sl_status_minimum_bytes(status), trace);
+        state->make_error, "iNiKO", (int)sl_status_code(status), list_messages(status),
+        sl_status_errno(status), (unsigned long long)sl_status_minimum_bytes(status), trace);
     if (error) {
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
         Py_DECREF(error);

@@ -1,7 +1,9 @@
 """One exception class for each of the library's status codes, and where errors are blamed."""
 
+import errno
 import os
 from types import FrameType
+from typing import Any
 
 
 class Error(Exception):
@@ -33,6 +35,13 @@ class ExchangeError(ArgumentError, BufferError):
 
 class FileError(Error, OSError):
     """A file could not be opened, read or written, or it changed."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args, vars(self) | {"errno": self.errno}
+
+
+class _MissingFileError(FileError, FileNotFoundError):
+    """For `except FileNotFoundError`."""
 
 
 class FormatError(Error):
@@ -89,11 +98,16 @@ _CLASSES: dict[int, type[Error]] = {
 }
 
 
-def make_error(code: int, messages: list[bytes], minimum_bytes: int, trace: str | None) -> Error:
+def make_error(
+    code: int, messages: list[bytes], number: int, minimum_bytes: int, trace: str | None
+) -> Error:
     """Returns the exception for a status. Later errors of the same run become its notes."""
     first, *later = (message.decode(errors="backslashreplace") for message in messages)
-    error = _CLASSES.get(code, Error)(first)
+    kind = _CLASSES.get(code, Error)
+    error = (_MissingFileError if kind is FileError and number == errno.ENOENT else kind)(first)
     error.trace = trace
+    if isinstance(error, FileError):
+        error.errno = number or None
     if isinstance(error, BudgetError):
         error.minimum_bytes = minimum_bytes
     for message in later:

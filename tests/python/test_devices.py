@@ -137,16 +137,16 @@ def test_light_work_between_two_parts_on_the_cpu_stays_there(runtime, device):
     source = make_model(nodes, X, ["v6"])
     with runtime.load(source) as model:
         assert model.split(X) == [
-            (device, 1, "v0", "v0"),
-            ("cpu", 4, "v1", "v5"),
-            (device, 1, "v6", "v6"),
+            sluice.Stretch(device, 1, "v0", "v0"),
+            sluice.Stretch("cpu", 4, "v1", "v5"),
+            sluice.Stretch(device, 1, "v6", "v6"),
         ]
         check(model, source, X)
 
 
 def test_prefixes_choose_the_nodes_devices(runtime, device, model_file):
     with runtime.load(model_file, device=f"{device},layer3=cpu,layer3/r={device}") as model:
-        assert model.split(X)[1] == ("cpu", 1, "layer3/product", "layer3/product")
+        assert model.split(X)[1] == sluice.Stretch("cpu", 1, "layer3/product", "layer3/product")
         check(model, model_file, X)
     with pytest.raises(sluice.ArgumentError, match='no node\'s name starts with "tower"'):
         runtime.load(model_file, device=f"tower={device}")

@@ -1,5 +1,6 @@
 """The ways that a model may store its tensors, and files that are not models."""
 
+import errno
 import gzip
 import io
 import pickle
@@ -102,8 +103,8 @@ def test_ports_and_metadata_are_described():
     helper.set_model_props(model, {"author": "Zoë"})
     loaded = load(model)
     assert loaded.inputs == [
-        ("x", np.int32, ("batch", None, None, 3), "tensor", False),
-        ("anything", np.float32, None, "tensor", False),
+        sluice.Port("x", np.int32, ("batch", None, None, 3), "tensor", False),
+        sluice.Port("anything", np.float32, None, "tensor", False),
     ]
     assert loaded.metadata == {"author": "Zoë"}
 
@@ -278,3 +279,15 @@ def test_a_value_may_be_defined_only_once():
     ):
         with pytest.raises(sluice.FormatError, match='"y" is defined twice'):
             load(model)
+
+
+def test_a_file_error_has_the_system_s_number(tmp_path):
+    with pytest.raises(FileNotFoundError) as missing:
+        sluice.load(tmp_path / "absent.onnx")
+    copy = pickle.loads(pickle.dumps(missing.value))
+    assert isinstance(copy, sluice.FileError)
+    assert (copy.errno, str(copy)) == (errno.ENOENT, str(missing.value))
+    with pytest.raises(sluice.FileError) as too_long:
+        sluice.load(tmp_path / ("n" * 300))
+    assert too_long.value.errno == errno.ENAMETOOLONG
+    assert not isinstance(too_long.value, FileNotFoundError)
