@@ -187,6 +187,19 @@ typedef struct sl_normalize {
     float mean, inverse_deviation; /* results */
 } sl_normalize;
 
+enum {
+    SL_SHORT_ROW = 16
+};
+
+/* `count` rows that are a stride apart, each of at most SL_SHORT_ROW elements a step apart. */
+typedef struct sl_short_rows {
+    int64_t count, length;
+    const float *x;
+    int64_t x_stride, x_step;
+    float *y; /* may be x, laid out alike */
+    int64_t y_stride, y_step;
+} sl_short_rows;
+
 /* How a reduction takes in a term. An extreme is NaN if any term is. */
 typedef enum sl_fold {
     SL_FOLD_SUM,
@@ -264,6 +277,7 @@ typedef struct sl_kernels {
     /* y = softmax(x * scale + mask), the product rounded before the sum. `mask` may be NULL and `y`
      * may be `x`. Returns false if every term is -infinity; the row is then NaN. */
     bool (*softmax)(float *y, const float *x, int64_t count, float scale, const float *mask);
+    void (*short_softmax)(const sl_short_rows *rows); /* rounds differently */
     void (*normalize)(sl_normalize *row);
     float (*sum)(const float *x, int64_t count);
     void (*log_softmax)(float *y, const float *x, int64_t count); /* `y` may be `x` */

@@ -26,6 +26,7 @@ const sl_kernels INTEGER_KERNEL(kernels) = {
     .unary = KERNEL(unary),
     .binary = KERNEL(binary),
     .softmax = KERNEL(softmax),
+    .short_softmax = KERNEL(short_softmax),
     .normalize = KERNEL(normalize),
     .measure_columns = KERNEL(measure_columns),
     .scale_columns = KERNEL(scale_columns),

@@ -272,7 +272,44 @@ static void columns_are_measured_and_scaled(const sl_kernels *kernels) {
     }
 }
 
+static void expect_short_row(const sl_short_rows *rows, int64_t row) {
+    const float *x = rows->x + row * rows->x_stride;
+    double largest = -INFINITY;
+    for (int64_t k = 0; k < rows->length; k++) {
+        largest = fmax(largest, x[k * rows->x_step]);
+    }
+    double total = 0;
+    for (int64_t k = 0; k < rows->length; k++) {
+        total += exp(x[k * rows->x_step] - largest);
+    }
+    for (int64_t k = 0; k < rows->length; k++) {
+        int64_t at = row * rows->y_stride + k * rows->y_step;
+        expect_near(rows->y[at], exp(x[k * rows->x_step] - largest) / total, 4 * FLT_EPSILON, at);
+    }
+}
+
+static void short_softmax_takes_rows_either_way_round(const sl_kernels *kernels) {
+    static const float odd[] = {NAN, INFINITY, -INFINITY, 1e30F};
+    for (int64_t i = 0; i < 256; i++) {
+        sl_short_rows rows = {.count = 1 + random_below(40), .length = 1 + i % SL_SHORT_ROW};
+        begin_case("%d rows of %d", (int)rows.count, (int)rows.length);
+        rows.x_stride = i & 16 ? 1 : rows.length;
+        rows.x_step = i & 16 ? rows.count : 1;
+        rows.y_stride = i & 32 ? 1 : rows.length;
+        rows.y_step = i & 32 ? rows.count : 1;
+        float *x = random_floats(rows.count * rows.length);
+        x[random_below(rows.count * rows.length)] = odd[i / 64];
+        rows.x = x;
+        rows.y = blank_floats(rows.count * rows.length);
+        kernels->short_softmax(&rows);
+        for (int64_t row = 0; row < rows.count; row++) {
+            expect_short_row(&rows, row);
+        }
+    }
+}
+
 const kernel_check row_checks[] = {
+    KERNEL_CHECK(short_softmax_takes_rows_either_way_round),
     KERNEL_CHECK(sum_is_exact_for_integers),
     KERNEL_CHECK(sum_of_a_long_row_does_not_drift),
     KERNEL_CHECK(rows_of_any_length_are_folded),

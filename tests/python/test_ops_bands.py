@@ -23,6 +23,7 @@ NODES = [
     make_node("ScatterND", ["x", "picks", "slices"], ["y"]),
     make_node("TopK", ["x", "three"], ["y", "places"]),
     make_node("Einsum", ["x", "matrix"], ["y"], equation="...i,ij"),
+    make_node("Softmax", ["x"], ["y"], axis=1),
     make_node("LogSoftmax", ["x"], ["y"]),
     make_node("GroupNormalization", ["x", "channels", "channels"], ["y"], num_groups=2),
     make_node("SpaceToDepth", ["x"], ["y"], blocksize=2),

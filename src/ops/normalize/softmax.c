@@ -11,6 +11,10 @@
 #include "ops/backward/softmax.h"
 #include "ops/elementwise/pointwise.h"
 
+enum {
+    MANY_ROWS = 64 /* a few vectors of them */
+};
+
 typedef void row_function(sl_number *row, int64_t count);
 
 typedef struct softmax_params {
@@ -196,6 +200,24 @@ static void apply_widened(const sl_job *job, row_place at) {
     sl_numbers_store(job->scratch, true, job->outputs[0], dtype, at.y, at.y_step, at.count);
 }
 
+/* By the whole shape, not the job's, so that the bits do not depend on the cuts. */
+static bool has_many_short_rows(const sl_call *call, int64_t length) {
+    return has_kernel(call) && computes(call, softmax) && length <= SL_SHORT_ROW &&
+           sl_tensor_count(call->outputs[0]) >= MANY_ROWS * length;
+}
+
+static void apply_abreast(const sl_job *job, row_place at, const sl_walk *walk) {
+    job->call->kernels->short_softmax(
+        &(sl_short_rows){.count = walk->length,
+                         .length = at.count,
+                         .x = (const float *)job->inputs[0] + walk->offset[1],
+                         .x_stride = walk->step[1],
+                         .x_step = at.x_step,
+                         .y = (float *)job->outputs[0] + walk->offset[0],
+                         .y_stride = walk->step[0],
+                         .y_step = at.y_step});
+}
+
 static void apply_to_rows(const sl_job *job) {
     const sl_call *call = job->call;
     const softmax_state *state = call->state;
@@ -210,6 +232,10 @@ static void apply_to_rows(const sl_job *job) {
     }
     sl_walk walk;
     for (bool more = sl_walk_begin(&walk, &rows, tensors, 2); more; more = sl_walk_next(&walk)) {
+        if (has_many_short_rows(call, at.count)) {
+            apply_abreast(job, at, &walk);
+            continue;
+        }
         for (int64_t i = 0; i < walk.length; i++) {
             at.y = walk.offset[0] + i * walk.step[0];
             at.x = walk.offset[1] + i * walk.step[1];
