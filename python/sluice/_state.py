@@ -18,6 +18,8 @@ from sluice._tensor import Tensor
 if TYPE_CHECKING:
     from sluice._channel import Channel
 
+_DOMAIN = b"sluice.training"
+
 
 def real_number(value: object, what: str, *, most: float = math.inf, below: bool = False) -> float:
     """Checks a finite setting from 0 to `most`, or to just `below` it."""
@@ -36,7 +38,14 @@ def vector(channel: Channel, *values: float) -> Tensor:
 
 def update(row: bytes, target: Tensor, *inputs: Tensor) -> None:
     """Issues a row of src/ops/training/optimizers.c. The caller has switched recording off."""
-    target.channel._apply(row, (target, *inputs), (), 1, (target,), b"sluice.training", 0, b"")
+    target.channel._apply(row, (target, *inputs), (), 1, (target,), _DOMAIN, 0, b"")
+
+
+def update_unless_failed(row: bytes, target: Tensor, *inputs: Tensor) -> None:
+    """As `update`, but the target keeps its value if an input has failed, or later does."""
+    new = target.copy()
+    update(row, new, *inputs)
+    target.channel._apply(b"OrElse", (new, target), (), 1, (target,), _DOMAIN, 0, b"")
 
 
 def await_success(source: Tensor) -> None:

@@ -168,6 +168,46 @@ static void a_refused_update_leaves_its_target_alone(void **state) {
     assert_true(holds_ramp(channel, target, plain));
 }
 
+static void update_or_keep(sl_handle target, sl_handle value) {
+    sl_apply call = {CALL("OrElse", value, target), .domain = "sluice.training", .update = true};
+    assert_ok(try_apply(channel, call, &target));
+}
+
+static void or_else_keeps_the_old_value_without_waiting_for_the_failure(void **state) {
+    (void)state;
+    const char *const devices[] = {"cpu", "lag"};
+    for (size_t i = 0; i < SL_COUNT_OF(devices); i++) {
+        sl_handle source = put_ramp(channel, plain);
+        sl_handle target =
+            apply_one(channel, (sl_apply){CALL("Neg", source), .device = devices[i]});
+        assert_true(drop_now(channel, target));
+        desk_hold(&the);
+        sl_handle bad = 0;
+        assert_ok(index_past_the_end(&bad));
+        update_or_keep(target, bad);
+        assert_int_equal(info_of(channel, bad).residence, SL_RESIDENCE_PENDING);
+        assert_ok(sl_channel_delete(channel, bad));
+        stage_finish(&the.stage);
+        assert_true(holds_ramp(channel, target, RAMP(LENGTH, -1)));
+        assert_fails(sl_channel_sync(channel), SL_CODE_ARGUMENT, "Gather");
+        update_or_keep(target, source);
+        assert_true(holds_ramp(channel, target, plain));
+    }
+}
+
+static void or_else_keeps_the_old_value_after_any_failure(void **state) {
+    (void)state;
+    sl_handle target = put_ramp(channel, plain);
+    for (const struct mistake *each = mistakes; each < mistakes + SL_COUNT_OF(mistakes); each++) {
+        sl_handle failed = 0;
+        assert_ok(each->make(&failed));
+        assert_int_equal(settled_residence(channel, failed), SL_RESIDENCE_FAILED);
+        update_or_keep(target, failed);
+        assert_fails(sl_channel_sync(channel), each->code, each->text);
+        assert_true(holds_ramp(channel, target, plain));
+    }
+}
+
 static void an_unknown_operator_or_device_is_reported_at_once(void **state) {
     (void)state;
     sl_handle one = put_number(channel, 1);
@@ -191,6 +231,9 @@ static void the_wrong_number_of_inputs_or_outputs_is_a_failure_like_any_other(vo
                         {CALL("Reshape", 0, 0)},
                         {CALL("Neg", one, one)},
                         {CALL("Neg", one), .output_count = 3},
+                        {CALL("OrElse", one), .domain = "sluice.training"},
+                        {CALL("OrElse", 0, one), .domain = "sluice.training"},
+                        {CALL("OrElse", one, 0), .domain = "sluice.training"},
                         {.type = "Hook", .domain = "stage"}};
     for (size_t i = 0; i < SL_COUNT_OF(calls); i++) {
         sl_handle outputs[3];
@@ -234,6 +277,8 @@ int main(void) {
         TEST(sync_reports_failures_not_yet_seen_in_order_of_issue),
         TEST(level_one_does_not_wait_for_what_inference_has_checked),
         TEST(a_refused_update_leaves_its_target_alone),
+        TEST(or_else_keeps_the_old_value_without_waiting_for_the_failure),
+        TEST(or_else_keeps_the_old_value_after_any_failure),
         TEST(an_unknown_operator_or_device_is_reported_at_once),
         TEST(the_wrong_number_of_inputs_or_outputs_is_a_failure_like_any_other),
         TEST(the_level_can_be_read_and_only_set_to_a_level),

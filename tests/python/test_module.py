@@ -1,7 +1,10 @@
 """ONNX files as modules: what becomes a parameter, and what each mode computes."""
 
+import contextlib
+
 import numpy as np
 import pytest
+from failures import BAD_INDEX, WHEN, failing
 from modules import block, merged, node, normal, port, run_elsewhere, values, write
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper
@@ -74,6 +77,36 @@ def test_recomputing_does_not_update_the_statistics_again(ch, path):
     assert_array_equal(y.numpy(), first)
     for name, value in values(net.state_dict()).items():
         assert_array_equal(value, before[name])
+
+
+@pytest.mark.parametrize("when", WHEN)
+@pytest.mark.parametrize("shape_depends_on_data", [False, True])
+@pytest.mark.parametrize("records", [False, True])
+def test_a_bad_batch_leaves_the_statistics(ch, path, when, shape_depends_on_data, records):
+    nodes, weights, shape = merged()
+    if shape_depends_on_data:
+        nodes[4].input[0] = "rows"
+        nodes[:0] = [
+            node("ReduceMax", ["x"], ["greatest"], axes=[1], keepdims=0),
+            node("NonZero", ["greatest"], ["found"]),
+            node("Transpose", ["found"], ["places"]),
+            node("GatherND", ["x", "places"], ["rows"]),
+        ]
+    write(path, nodes, weights, shape)
+    spoilt, sound = (ch.load(path, trainable=True) for _ in range(2))
+    first, second = ch.put(normal(0, 8, 4)), ch.put(normal(1, 8, 4))
+    with contextlib.nullcontext() if records else sluice.no_grad():
+        spoilt({"x": first})
+        lost = spoilt({"x": failing(first, when)})["y"]
+        spoilt({"x": second})
+        sound({"x": first})
+        sound({"x": second})
+    with pytest.raises(sluice.Error, match=BAD_INDEX):
+        ch.sync()
+    with pytest.raises(sluice.Error, match=BAD_INDEX):
+        lost.numpy()
+    for name, expected in values(sound.state_dict()).items():
+        assert_array_equal(spoilt.state_dict()[name].numpy(), expected)
 
 
 def test_merged_initializers_are_pulled_apart(ch, path):

@@ -5,6 +5,7 @@ import inspect
 
 import numpy as np
 import pytest
+from failures import BAD_INDEX, WHEN, failing
 
 import sluice
 from sluice import nn, optim
@@ -228,3 +229,20 @@ def test_ten_steps_have_the_same_bits_at_a_half_and_a_quarter_of_the_peak():
         assert limited == [losses, state]
         assert stats["memory_peak"] <= free["memory_peak"] // part
         assert stats["recomputed"] > 10
+
+
+@pytest.mark.parametrize("when", WHEN)
+def test_batch_norm_keeps_its_statistics_through_a_bad_batch(ch, when):
+    spoilt, sound = nn.BatchNorm2d(ch, 3), nn.BatchNorm2d(ch, 3)
+    first, second = ch.put(normal(4, 3, 2, 2)), ch.put(normal(4, 3, 2, 2, seed=1))
+    spoilt(first)
+    lost = spoilt(failing(first, when))
+    spoilt(second)
+    sound(first)
+    sound(second)
+    with pytest.raises(sluice.Error, match=BAD_INDEX):
+        ch.sync()
+    with pytest.raises(sluice.Error, match=BAD_INDEX):
+        lost.numpy()
+    for name, expected in sound.state_dict().items():
+        np.testing.assert_array_equal(spoilt.state_dict()[name].numpy(), expected.numpy())

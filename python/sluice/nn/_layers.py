@@ -14,7 +14,7 @@ from sluice._errors import ArgumentError, DTypeError
 from sluice._gradients import no_grad
 from sluice._issue import LARGEST, issue
 from sluice._module import Module
-from sluice._state import real_number, update, vector
+from sluice._state import real_number, update_unless_failed, vector
 from sluice._tensor import Tensor
 from sluice.nn._functions import Pair, pair, tensor
 
@@ -163,9 +163,10 @@ class BatchNorm2d(Module):
         )
         y, mean, variance = results
         with no_grad():
-            update(b"MovingAverage", self.running_mean, vector(channel, self._momentum, 1), mean)
+            numbers = vector(channel, self._momentum, 1)
+            update_unless_failed(b"MovingAverage", self.running_mean, numbers, mean)
             numbers = vector(channel, self._momentum, count / (count - 1))
-            update(b"MovingAverage", self.running_var, numbers, variance)
+            update_unless_failed(b"MovingAverage", self.running_var, numbers, variance)
         return y
 
 

@@ -5,6 +5,7 @@
 
 #include "channel/cells/read.h"
 #include "channel/channel.h"
+#include "channel/routines/or_else.h"
 #include "ops/user.h"
 
 /* It is read outside the ledger. Past this, a tracked operator's shapes stay unknown. */
@@ -23,6 +24,10 @@ static sl_status find_operator(sl_channel *channel, const sl_apply *apply, sl_or
     order->domain = is_onnx ? "" : apply->domain;
     order->opset = apply->opset ? apply->opset : is_onnx ? SL_NEWEST_OPSET : 1;
     order->op = host->calls->find_operator(host->runtime, order->domain, apply->type);
+    if (!order->op && strcmp(order->domain, sl_op_or_else.domain) == 0 &&
+        strcmp(apply->type, sl_op_or_else.name) == 0) {
+        order->op = &sl_op_or_else;
+    }
     if (!order->op) {
         order->op = sl_cache_find_row(&channel->cache, order->domain, apply->type, order->opset);
     }
@@ -31,10 +36,11 @@ static sl_status find_operator(sl_channel *channel, const sl_apply *apply, sl_or
                                apply->type, is_onnx ? "ai.onnx" : apply->domain, order->opset);
 }
 
-/* A gradient needs its call's shapes, and a user's `infer` gives types and shapes together. */
+/* A gradient needs its call's shapes, and a user's `infer` gives types and shapes together.
+ * OrElse is never deferred, since that would pass a failure on. */
 static bool needs_shapes_now(const taker *self) {
     const sl_operator *user = sl_user_op_definition(self->order->op);
-    return self->is_tracked || (user && user->infer);
+    return self->is_tracked || (user && user->infer) || self->order->op == &sl_op_or_else;
 }
 
 /* For an input that shapes are worked out from. Leaves `known` NULL if the call is to be deferred.
@@ -90,6 +96,7 @@ sl_status sl_order_take(sl_channel *channel, const sl_apply *apply, sl_arena *ar
             SL_TRY(describe_input(&self, i, &inputs[i]));
         }
     }
+    sl_or_else_choose_at_call(channel, order, inputs);
     order->device = order->op->traits & SL_OP_SHAPE_ONLY ? 0 : order->device;
     return apply->device ? host->calls->find_device(host->runtime, apply->device, &order->device)
                          : SL_OK;

@@ -379,6 +379,16 @@ void sl_edge_let_go(sl_channel *channel, sl_edge *edge) {
     settle_all(channel);
 }
 
+void sl_edge_redirect(sl_channel *channel, sl_edge *edge, sl_edge *next) {
+    set_hold(channel, edge, false);
+    cut_edge(channel, edge);
+    edge->cell = next->cell;
+    edge->offset = next->offset;
+    sl_link_insert_before(&next->link, &edge->link);
+    set_hold(channel, edge, true);
+    settle_all(channel);
+}
+
 static void fail_outputs(sl_channel *channel, sl_cell_recipe *recipe, sl_failure *failure) {
     sl_recipe_rely(channel, recipe);
     for (size_t i = 0; i < recipe->routine->call.output_count; i++) {

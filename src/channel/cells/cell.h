@@ -173,6 +173,9 @@ bool sl_recipe_inherit_failure(sl_channel *channel, sl_cell_recipe *recipe);
 /* For a running recipe that has taken over an input's memory. */
 void sl_edge_let_go(sl_channel *channel, sl_edge *edge);
 
+/* For a recipe that is relied on and is not running: has an edge read what the next one does. */
+void sl_edge_redirect(sl_channel *channel, sl_edge *edge, sl_edge *next);
+
 /* False if there is no ghost. */
 bool sl_lineage_forget_oldest(sl_channel *channel);
 

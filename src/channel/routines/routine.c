@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "channel/channel.h"
+#include "channel/routines/or_else.h"
 #include "ops/call.h"
 #include "ops/convolution/geometry.h"
 #include "ops/product/pack.h"
@@ -243,7 +244,7 @@ static sl_status lower(maker *self) {
         return lower_view(self);
     }
     SL_TRY(sl_device_check(device_of(self)));
-    SL_TRY(self->order->device != 0 ? try_launch(self) : SL_OK);
+    SL_TRY(self->order->device != 0 && node->op != &sl_op_or_else ? try_launch(self) : SL_OK);
     if (self->routine->operation) {
         return SL_OK;
     }

@@ -5,6 +5,7 @@
 
 #include "channel/cells/levels.h"
 #include "channel/channel.h"
+#include "channel/routines/or_else.h"
 #include "channel/steps/step.h"
 
 enum {
@@ -74,7 +75,8 @@ static size_t move_on(restorer *self, size_t at) {
     return parent;
 }
 
-static bool has_its_inputs(const sl_cell_recipe *recipe) {
+static bool can_run(sl_channel *channel, sl_cell_recipe *recipe) {
+    sl_or_else_choose(channel, recipe);
     bool has_all = true;
     for (size_t i = 0; i < recipe->routine->call.input_count; i++) {
         const sl_cell *input = recipe->inputs[i].cell;
@@ -94,7 +96,7 @@ static sl_status walk(restorer *self) {
             at = move_on(self, at);
         } else if (cell->recipe->is_running) {
             sl_wait(&channel->changed, &channel->lock, SL_NEVER);
-        } else if (has_its_inputs(cell->recipe)) {
+        } else if (can_run(channel, cell->recipe)) {
             SL_TRY(sl_step_run(channel, cell->recipe));
         } else if (self->count + cell->recipe->routine->call.input_count > self->capacity) {
             SL_TRY(grow(self));

@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "base/value.h"
 #include "channel/channel.h"
+#include "channel/routines/or_else.h"
 #include "graph/jump.h"
 #include "graph/signature.h"
 #include "sluice/gradient.h"
@@ -38,10 +39,20 @@ static sl_status apply(const runner *self, sl_apply what, sl_handle *outputs) {
     return sl_channel_apply(self->module->channel, &what, outputs);
 }
 
-static sl_status alias(const runner *self, sl_handle from, bool update, sl_handle *to) {
-    return apply(
-        self, (sl_apply){.type = "Identity", .inputs = &from, .input_count = 1, .update = update},
-        to);
+static sl_status alias(const runner *self, sl_handle from, sl_handle *to) {
+    return apply(self, (sl_apply){.type = "Identity", .inputs = &from, .input_count = 1}, to);
+}
+
+/* A bad batch must not cost the old value. */
+static sl_status update_unless_failed(const runner *self, sl_handle statistic, sl_handle value) {
+    sl_handle inputs[] = {value, statistic};
+    return apply(self,
+                 (sl_apply){.type = sl_op_or_else.name,
+                            .domain = sl_op_or_else.domain,
+                            .inputs = inputs,
+                            .input_count = SL_COUNT_OF(inputs),
+                            .update = true},
+                 &statistic);
 }
 
 static void define(runner *self, sl_id id, sl_handle tensor) {
@@ -96,12 +107,8 @@ static sl_status train_norm(runner *self, const sl_node *node, sl_apply what) {
     bool records = sl_gradient_record(false);
     sl_status status = SL_OK;
     for (size_t i = 1; i < NORM_OUTPUTS; i++) {
-        sl_tensor_info info = {.size = sizeof info};
-        status = status ? status : sl_channel_describe(self->module->channel, made[i], &info);
-        /* A bad batch must not cost the old ones. */
-        if (!status && info.residence != SL_RESIDENCE_FAILED) {
-            status = alias(self, made[i], true, &self->inputs[SL_NORM_MEAN + i - 1]);
-        }
+        sl_handle statistic = self->inputs[SL_NORM_MEAN + i - 1];
+        status = status ? status : update_unless_failed(self, statistic, made[i]);
         discard(self, made[i]);
     }
     sl_gradient_record(records);
@@ -112,7 +119,7 @@ static sl_status train_norm(runner *self, const sl_node *node, sl_apply what) {
 
 static sl_status issue_dropout(runner *self, const sl_step_spec *step, sl_apply what) {
     if (!self->call->training && what.output_count == 1) {
-        return alias(self, self->inputs[0], false, self->outputs);
+        return alias(self, self->inputs[0], self->outputs);
     }
     if (self->call->training && !self->truth) {
         sl_value truth = sl_value_over(&(sl_tensor){.dtype = SL_BOOL}, &(bool){true});
@@ -165,7 +172,7 @@ static sl_status take_jump(runner *self, const sl_node *node, size_t *destinatio
     const sl_id *targets = sl_jump_targets(self->module->graph, *destination);
     for (size_t i = 0; i < node->input_count; i++) {
         sl_handle result = 0;
-        SL_TRY(alias(self, self->values[node->inputs[i]], false, &result));
+        SL_TRY(alias(self, self->values[node->inputs[i]], &result));
         define(self, targets[i], result);
     }
     return SL_OK;
@@ -205,7 +212,7 @@ static sl_status give_outputs(const runner *self, sl_handle *outputs) {
     SL_TRY(SL_NEW(self->arena, made, graph->outputs.count));
     sl_status status = SL_OK;
     for (size_t i = 0; !status && i < graph->outputs.count; i++) {
-        status = alias(self, self->values[graph->outputs.items[i]], false, &made[i]);
+        status = alias(self, self->values[graph->outputs.items[i]], &made[i]);
     }
     for (size_t i = 0; i < graph->outputs.count; i++) {
         if (status) {
