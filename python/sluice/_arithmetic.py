@@ -20,7 +20,7 @@ from sluice._issue import (
     as_array,
     cast,
     constant,
-    first_failed,
+    first_shapeless,
     is_float,
     issue,
 )
@@ -208,7 +208,7 @@ def _check_in_place(name: str, target: Tensor, other: Any, dtype: DType) -> None
     both_floats = is_float(dtype) and is_float(target.dtype)
     if not both_floats and not np.can_cast(dtype, target.dtype, "same_kind"):
         raise DTypeError(f"the result of {name} is {dtype}, and cannot be stored in {target.dtype}")
-    if type(other) in _WEAK or first_failed(target, other) is not None:
+    if type(other) in _WEAK or first_shapeless(target, other) is not None:
         return
     shape = other.shape
     if name == "matmul" and shape:

@@ -12,7 +12,7 @@ import numpy as np
 from sluice import _native
 from sluice._arithmetic import broadcasts_to, to_tensor
 from sluice._errors import ArgumentError, DTypeError, IndexingError
-from sluice._issue import BOOL, INT64, LARGEST, as_array, first_failed, issue
+from sluice._issue import BOOL, INT64, LARGEST, as_array, first_shapeless, issue
 
 if TYPE_CHECKING:
     from sluice._tensor import Tensor
@@ -202,7 +202,7 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     if isinstance(key, slice) and (part := _slice_forwards(x, key)) is not None:
         return part
     items = _items(key)
-    if (failed := first_failed(x, *filter(_is_mask, items))) is not None:
+    if (failed := first_shapeless(x, *filter(_is_mask, items))) is not None:
         return _passed_on(failed, x)
     checked = _read_key(items, x.shape)
     has_picks = any(isinstance(entry, _Picks) for entry in checked.entries)
@@ -229,6 +229,9 @@ def _scatter(x: Tensor, items: list[Any], value: Tensor) -> None:
     """Indexing the elements' own numbers tells where each value goes, whatever the key."""
     numbers = issue("Range", to_tensor(x.channel, 0, INT64), x.size, 1).reshape(x.shape)
     places = get_item(numbers, tuple(items))
+    if first_shapeless(places) is not None:  # a mask has failed
+        _passed_on(places, x, into=x)
+        return
     values = issue("Expand", _fit(value, places.shape), np.array(places.shape, INT64))
     if places.size:
         flat = issue("ScatterElements", x.ravel(), places.ravel(), values.ravel())
@@ -238,7 +241,7 @@ def _scatter(x: Tensor, items: list[Any], value: Tensor) -> None:
 def set_item(x: Tensor, key: Any, value: Any) -> None:
     items = _items(key)
     given = to_tensor(x.channel, value, x.dtype)
-    if (failed := first_failed(x, given, *items)) is not None:
+    if (failed := first_shapeless(x, given, *items)) is not None:
         _passed_on(failed, x, into=x)
     elif len(items) == 1 and _is_mask(items[0]) and given.ndim <= x.ndim - items[0].ndim:
         _fill(x, to_tensor(x.channel, items[0], BOOL), given)

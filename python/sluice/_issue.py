@@ -131,8 +131,14 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype == dtype else issue("Cast", x, to=type_number(dtype))
 
 
-def first_failed(*values: object) -> Tensor | None:
-    """For an operation that needs shapes, and would otherwise raise a failure instead of passing it
-    on to its result. It waits for those shapes."""
+def _is_shapeless(x: Tensor) -> bool:
+    """Asking for `shape` would count as reporting the failure, which a sync would then leave out.
+    The Shape operator fails just where that would raise."""
+    return x._has_failed() and issue("Shape", x)._has_failed()
+
+
+def first_shapeless(*values: object) -> Tensor | None:
+    """Finds a tensor that failed before it had a shape, for an operation that needs shapes and
+    would otherwise raise the failure instead of passing it on. It waits for those shapes."""
     tensors: list[Any] = [value for value in values if isinstance(value, _native.Tensor)]
-    return next((x for x in tensors if x._has_failed()), None)
+    return next(filter(_is_shapeless, tensors), None)

@@ -21,7 +21,7 @@ from sluice._issue import (
     INT64,
     as_dtype,
     cast,
-    first_failed,
+    first_shapeless,
     is_float,
     issue,
 )
@@ -112,7 +112,7 @@ def _find(op: str, x: Tensor, axis: int | None, out: None, keepdims: bool) -> Te
     if axis is not None:
         return issue(op, numbers, axis=_one_axis(axis), keepdims=bool(keepdims))
     found = issue(op, numbers.ravel(), keepdims=0)
-    return found.reshape((1,) * x.ndim) if keepdims and first_failed(x) is None else found
+    return found.reshape((1,) * x.ndim) if keepdims and first_shapeless(x) is None else found
 
 
 def argmin(x: Tensor, axis: int | None = None, out: None = None, keepdims: bool = False) -> Tensor:
@@ -130,7 +130,7 @@ def _wide_variance(x: Tensor, axis: Axes, out: None, ddof: float, keepdims: bool
     wide = cast(x, FLOAT64 if x.dtype == FLOAT64 else FLOAT32)
     deviations = wide - mean(wide, axis, keepdims=True)
     squares = deviations * deviations
-    if ddof == 0 or first_failed(x) is not None:
+    if ddof == 0 or first_shapeless(x) is not None:
         return mean(squares, axis, None, out, keepdims)
     count = x.size if axis is None else math.prod(x.shape[i] for i in resolve_axes(x, axis))
     return sum(squares, axis, None, out, keepdims) / float(builtins.max(count - ddof, 0))

@@ -9,7 +9,7 @@ import numpy as np
 
 from sluice._convert import Array
 from sluice._errors import DTypeError, IndexingError, RangeError
-from sluice._issue import INT64, first_failed, issue
+from sluice._issue import INT64, first_shapeless, issue
 
 if TYPE_CHECKING:
     from sluice._tensor import Tensor
@@ -55,7 +55,7 @@ def transpose(x: Tensor, *axes: Any) -> Tensor:
 
 def swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
     """Exchanges two axes."""
-    if first_failed(x) is not None:
+    if first_shapeless(x) is not None:
         return x.copy()
     order = list(range(x.ndim))
     first, second = resolve_axes(x, (axis1, axis2))

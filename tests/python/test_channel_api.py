@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from failures import BAD_INDEX, WHEN, failing
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sluice
@@ -253,6 +254,59 @@ def test_a_failure_passes_on_and_sync_reports_it_once(ch):
         with pytest.raises(sluice.ArgumentError, match=r"^Add, issued at"):
             result.numpy()
     assert_value(x + x, A + A)
+
+
+def assigned(x, key, value):
+    x = x.copy()
+    x[key] = value
+    return x
+
+
+NEEDING_SHAPES = {
+    "slice": lambda bad, good: bad[:, :2],
+    "number": lambda bad, good: bad[0],
+    "new axis": lambda bad, good: bad[None, ..., ::-1],
+    "picks": lambda bad, good: bad[[0, 1, 1], [2, 0, 1]],
+    "assigned value": lambda bad, good: assigned(good, 0, bad.ravel()[:3]),
+    "assigned to": lambda bad, good: assigned(bad, 0, good[0]),
+    "assigned at": lambda bad, good: assigned(good, bad.ravel()[:1].astype(int), 7),
+    "filled": lambda bad, good: assigned(good, bad.ravel()[:2] > 0, 7),
+    "swapaxes": lambda bad, good: bad.swapaxes(0, 1),
+    "argmax": lambda bad, good: bad.argmax(keepdims=True),
+    "var": lambda bad, good: bad.var(1, ddof=1),
+}
+
+
+@pytest.mark.parametrize("when", WHEN)
+@pytest.mark.parametrize("use", NEEDING_SHAPES.values(), ids=NEEDING_SHAPES)
+def test_a_failure_of_known_shape_passes_on_with_the_right_shape(ch, use, when):
+    good, expected = ch.put(A), use(A, A)
+    result = use(failing(good, when), good)
+    assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+    with pytest.raises(sluice.ArgumentError, match=BAD_INDEX):
+        ch.sync()
+    with pytest.raises(sluice.ArgumentError, match=BAD_INDEX):
+        (result + expected).numpy()
+
+
+@pytest.mark.parametrize("when", WHEN)
+def test_a_failed_mask_passes_on_through_an_assignment(ch, when):
+    x = ch.put(A)
+    x[:, failing(x, when)[0] > 0] = 7
+    with pytest.raises(sluice.ArgumentError, match=BAD_INDEX):
+        ch.sync()
+    with pytest.raises(sluice.ArgumentError, match=BAD_INDEX):
+        x.numpy()
+
+
+@pytest.mark.parametrize("when", WHEN)
+def test_a_failed_operand_of_the_wrong_shape_is_refused_in_place(ch, when):
+    x = ch.put(A[0])
+    with pytest.raises(sluice.ArgumentError, match="in place needs a result of shape"):
+        x += failing(ch.put(A), when)
+    assert_value(x, A[0])
+    with pytest.raises(sluice.ArgumentError, match=BAD_INDEX):
+        ch.sync()
 
 
 @pytest.mark.parametrize("level", [0, 1])
