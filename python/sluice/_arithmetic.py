@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 _INT8 = np.dtype(np.int8)
 _UINT64 = np.dtype(np.uint64)
 
+# Modulo 2**64 the powers of an odd number repeat after this many, and an even one's are 0 by then.
+_POWER_PERIOD = 2**62
 
 # Python's own numbers are weak: they take the type of the other operand if it is of their kind.
 _WEAK = (bool, int, float)
@@ -132,6 +134,8 @@ def _floor_divide(a: Tensor, b: Tensor, into: Tensor | None) -> Tensor:
 def _power(a: Tensor, b: Tensor, into: Tensor | None) -> Tensor:
     if a.dtype.kind != "u":
         return issue("Pow", a, b, into=into)
+    if b.dtype == _UINT64:  # so that it is not negative as an int64
+        b = issue("Min", b, b % _POWER_PERIOD + _POWER_PERIOD)
     return _store(cast(issue("Pow", cast(a, INT64), cast(b, INT64)), a.dtype), into)  # both wrap
 
 

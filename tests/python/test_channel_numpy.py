@@ -81,6 +81,15 @@ def test_every_pair_of_types(ch, name):
         check(ch, getattr(operator, name), *operands, ulps=2 * (name == "pow"))
 
 
+def test_unsigned_powers_wrap_whatever_the_exponent(ch):
+    bases = samples(np.dtype(np.uint64))
+    exponents = [0, 63, 64, 2**62 - 1, 2**62, 2**63 - 1, 2**63, 2**63 + 1, 3 * 2**62, 2**64 - 1]
+    check(ch, operator.pow, bases[:, None], np.array(exponents, np.uint64))
+    for exponent in exponents:
+        check(ch, operator.pow, bases, exponent)
+        check(ch, operator.ipow, bases, exponent)
+
+
 @pytest.mark.parametrize("name", ARITHMETIC + COMPARISONS)
 @pytest.mark.parametrize(
     "number",
