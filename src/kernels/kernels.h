@@ -187,6 +187,16 @@ typedef struct sl_normalize {
     float mean, inverse_deviation; /* results */
 } sl_normalize;
 
+/* y = softmax(x * scale + mask), or its logarithm, along each of `count` rows. */
+typedef struct sl_logits {
+    int64_t count, length;
+    const float *x, *mask; /* `mask` may be NULL */
+    float *y;              /* may be x */
+    int64_t x_stride, mask_stride, y_stride;
+    float scale;
+    bool takes_logarithm;
+} sl_logits;
+
 enum {
     SL_SHORT_ROW = 16
 };
@@ -277,10 +287,10 @@ typedef struct sl_kernels {
     /* y = softmax(x * scale + mask), the product rounded before the sum. `mask` may be NULL and `y`
      * may be `x`. Returns false if every term is -infinity; the row is then NaN. */
     bool (*softmax)(float *y, const float *x, int64_t count, float scale, const float *mask);
+    void (*softmax_rows)(const sl_logits *rows);      /* faster for several, with the same bits */
     void (*short_softmax)(const sl_short_rows *rows); /* rounds differently */
     void (*normalize)(sl_normalize *row);
     float (*sum)(const float *x, int64_t count);
-    void (*log_softmax)(float *y, const float *x, int64_t count); /* `y` may be `x` */
     double (*fold_row)(sl_fold fold, const float *x, int64_t count);
 
     /* Takes each column into its total, from the first row on. `totals` is padded to a multiple of

@@ -35,12 +35,12 @@ void KERNEL(nearest)(sl_function function, float *y, const float *x, int64_t cou
 void KERNEL(binary)(sl_function function, float *y, const float *a, int64_t a_step, const float *b,
                     int64_t b_step, int64_t count);
 bool KERNEL(softmax)(float *y, const float *x, int64_t count, float scale, const float *mask);
+void KERNEL(softmax_rows)(const sl_logits *rows);
 void KERNEL(short_softmax)(const sl_short_rows *rows);
 void KERNEL(normalize)(sl_normalize *row);
 void KERNEL(measure_columns)(const sl_normalize_columns *block);
 void KERNEL(scale_columns)(const sl_normalize_columns *block);
 float KERNEL(sum)(const float *x, int64_t count);
-void KERNEL(log_softmax)(float *y, const float *x, int64_t count);
 double KERNEL(fold_row)(sl_fold fold, const float *x, int64_t count);
 void KERNEL(fold_columns)(sl_fold fold, double *totals, const sl_columns *columns);
 

@@ -116,7 +116,8 @@ static void log_softmax_is_right_for_any_length_and_spread(const sl_kernels *ker
         for (int64_t i = 0; i < count; i++) {
             rest += i == best ? 0 : exp((double)x[i] - x[best]);
         }
-        kernels->log_softmax(y, x, count);
+        kernels->softmax_rows(&(sl_logits){
+            .count = 1, .length = count, .x = x, .y = y, .scale = 1, .takes_logarithm = true});
         for (int64_t i = 0; i < count; i++) {
             double expected = x[i] - x[best] - log1p(rest);
             expect_near(y[i], expected, 16 * unit_in_last_place(expected), i);
@@ -272,6 +273,28 @@ static void columns_are_measured_and_scaled(const sl_kernels *kernels) {
     }
 }
 
+static void softmax_of_several_rows_has_the_bits_of_each_alone(const sl_kernels *kernels) {
+    for (int64_t length = 1; length < 6000; length = next_count(length)) {
+        sl_logits rows = {.count = 1 + random_below(19),
+                          .length = length,
+                          .x_stride = length + 1,
+                          .mask_stride = random_below(2) * length,
+                          .y_stride = length + 2,
+                          .scale = 2.7F};
+        begin_case("softmax of %d rows of %d", (int)rows.count, (int)length);
+        rows.x = random_floats(matrix_span(rows.count, length, rows.x_stride));
+        rows.mask = random_floats(matrix_span(rows.count, length, rows.mask_stride));
+        rows.y = blank_floats(matrix_span(rows.count, length, rows.y_stride));
+        float *alone = blank_floats(length);
+        kernels->softmax_rows(&rows);
+        for (int64_t r = 0; r < rows.count; r++) {
+            kernels->softmax(alone, rows.x + r * rows.x_stride, length, rows.scale,
+                             rows.mask + r * rows.mask_stride);
+            expect_same_bits(rows.y + r * rows.y_stride, alone, length);
+        }
+    }
+}
+
 static void expect_short_row(const sl_short_rows *rows, int64_t row) {
     const float *x = rows->x + row * rows->x_stride;
     double largest = -INFINITY;
@@ -309,6 +332,7 @@ static void short_softmax_takes_rows_either_way_round(const sl_kernels *kernels)
 }
 
 const kernel_check row_checks[] = {
+    KERNEL_CHECK(softmax_of_several_rows_has_the_bits_of_each_alone),
     KERNEL_CHECK(short_softmax_takes_rows_either_way_round),
     KERNEL_CHECK(sum_is_exact_for_integers),
     KERNEL_CHECK(sum_of_a_long_row_does_not_drift),

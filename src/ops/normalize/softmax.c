@@ -173,22 +173,26 @@ typedef struct row_place {
     int64_t count, y, y_step, x, x_step;
 } row_place;
 
-static void apply_kernel(const sl_job *job, row_place at) {
-    float *row = job->scratch;
-    float *y = (float *)job->outputs[0] + at.y;
-    const float *x = (const float *)job->inputs[0] + at.x;
-    for (int64_t k = 0; at.x_step != 1 && k < at.count; k++) {
-        row[k] = x[k * at.x_step];
+static sl_logits logits_for(const sl_job *job, row_place at) {
+    return (sl_logits){.count = 1,
+                       .length = at.count,
+                       .x = (const float *)job->inputs[0] + at.x,
+                       .y = (float *)job->outputs[0] + at.y,
+                       .scale = 1,
+                       .takes_logarithm = computes(job->call, log_softmax)};
+}
+
+/* For a row that is not contiguous. */
+static void apply_to_a_copy(const sl_job *job, row_place at) {
+    const sl_logits given = logits_for(job, at);
+    sl_logits copy = given;
+    copy.x = copy.y = job->scratch;
+    for (int64_t k = 0; k < at.count; k++) {
+        copy.y[k] = given.x[k * at.x_step];
     }
-    float *to = at.y_step == 1 ? y : row;
-    const float *from = at.x_step == 1 ? x : row;
-    if (computes(job->call, softmax)) {
-        job->call->kernels->softmax(to, from, at.count, 1, NULL);
-    } else {
-        job->call->kernels->log_softmax(to, from, at.count);
-    }
-    for (int64_t k = 0; at.y_step != 1 && k < at.count; k++) {
-        y[k * at.y_step] = row[k];
+    job->call->kernels->softmax_rows(&copy);
+    for (int64_t k = 0; k < at.count; k++) {
+        given.y[k * at.y_step] = copy.y[k];
     }
 }
 
@@ -206,16 +210,29 @@ static bool has_many_short_rows(const sl_call *call, int64_t length) {
            sl_tensor_count(call->outputs[0]) >= MANY_ROWS * length;
 }
 
-static void apply_abreast(const sl_job *job, row_place at, const sl_walk *walk) {
-    job->call->kernels->short_softmax(
-        &(sl_short_rows){.count = walk->length,
-                         .length = at.count,
-                         .x = (const float *)job->inputs[0] + walk->offset[1],
-                         .x_stride = walk->step[1],
-                         .x_step = at.x_step,
-                         .y = (float *)job->outputs[0] + walk->offset[0],
-                         .y_stride = walk->step[0],
-                         .y_step = at.y_step});
+/* The rows of a walk's innermost loop, the first of which is `at`. */
+static void apply_along(const sl_job *job, row_place at, const sl_walk *walk) {
+    const sl_call *call = job->call;
+    if (has_many_short_rows(call, at.count)) {
+        call->kernels->short_softmax(&(sl_short_rows){.count = walk->length,
+                                                      .length = at.count,
+                                                      .x = (const float *)job->inputs[0] + at.x,
+                                                      .x_stride = walk->step[1],
+                                                      .x_step = at.x_step,
+                                                      .y = (float *)job->outputs[0] + at.y,
+                                                      .y_stride = walk->step[0],
+                                                      .y_step = at.y_step});
+    } else if (has_kernel(call) && at.x_step == 1 && at.y_step == 1) {
+        sl_logits rows = logits_for(job, at);
+        rows.count = walk->length;
+        rows.x_stride = walk->step[1];
+        rows.y_stride = walk->step[0];
+        call->kernels->softmax_rows(&rows);
+    } else {
+        for (int64_t i = 0; i < walk->length; i++, at.y += walk->step[0], at.x += walk->step[1]) {
+            (has_kernel(call) ? apply_to_a_copy : apply_widened)(job, at);
+        }
+    }
 }
 
 static void apply_to_rows(const sl_job *job) {
@@ -232,15 +249,9 @@ static void apply_to_rows(const sl_job *job) {
     }
     sl_walk walk;
     for (bool more = sl_walk_begin(&walk, &rows, tensors, 2); more; more = sl_walk_next(&walk)) {
-        if (has_many_short_rows(call, at.count)) {
-            apply_abreast(job, at, &walk);
-            continue;
-        }
-        for (int64_t i = 0; i < walk.length; i++) {
-            at.y = walk.offset[0] + i * walk.step[0];
-            at.x = walk.offset[1] + i * walk.step[1];
-            (has_kernel(call) ? apply_kernel : apply_widened)(job, at);
-        }
+        at.y = walk.offset[0];
+        at.x = walk.offset[1];
+        apply_along(job, at, &walk);
     }
 }
 

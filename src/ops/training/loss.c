@@ -192,8 +192,13 @@ static double score_by_kernel(const sl_job *job, const int64_t *at, int64_t labe
     const sl_tensor *y = sl_output_of(job->call, LOG_PROBABILITIES);
     float *row = job->scratch;
     const float *scores = (const float *)job->inputs[SCORES] + at[AT_SCORES];
-    job->call->kernels->log_softmax(row, sl_row_fetch(scores, x->strides[1], x->dims[1], row),
-                                    x->dims[1]);
+    job->call->kernels->softmax_rows(
+        &(sl_logits){.count = 1,
+                     .length = x->dims[1],
+                     .x = sl_row_fetch(scores, x->strides[1], x->dims[1], row),
+                     .y = row,
+                     .scale = 1,
+                     .takes_logarithm = true});
     for (int64_t i = 0; y && i < x->dims[1]; i++) {
         ((float *)job->outputs[LOG_PROBABILITIES])[at[AT_PROBABILITIES] + i * y->strides[1]] =
             row[i];

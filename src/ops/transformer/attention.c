@@ -101,20 +101,30 @@ typedef struct weighing {
     sl_head_matrix mask; /* a row for each query; the data may be NULL */
 } weighing;
 
-static void weigh(const sl_head *head, const void *context, int64_t query, float *row) {
+static void weigh(const sl_head *head, const void *context, int64_t first, int64_t count) {
     const weighing *how = context;
-    int64_t keys = head->shape.keys;
-    const float *mask = how->mask.data ? how->mask.data + query * how->mask.row_stride : NULL;
-    if (mask && how->mask.column_stride != 1) {
-        for (int64_t key = 0; key < keys; key++) {
-            head->spare_row[key] = mask[key * how->mask.column_stride];
+    const sl_head_matrix *mask = &how->mask;
+    bool gathers = mask->data && mask->column_stride != 1; /* one row of the mask at a time */
+    sl_logits rows = {.count = gathers ? 1 : count,
+                      .length = head->shape.keys,
+                      .x_stride = head->score_stride,
+                      .mask_stride = mask->row_stride,
+                      .y_stride = head->score_stride,
+                      .scale = how->params->scale};
+    for (int64_t i = 0; i < count; i += rows.count) {
+        const float *given = mask->data ? mask->data + (first + i) * mask->row_stride : NULL;
+        for (int64_t key = 0; gathers && key < rows.length; key++) {
+            head->spare_row[key] = given[key * mask->column_stride];
         }
-        mask = head->spare_row;
+        rows.mask = gathers ? head->spare_row : given;
+        rows.x = rows.y = head->scores + i * head->score_stride;
+        head->kernels->softmax_rows(&rows);
     }
-    head->kernels->softmax(row, row, keys, how->params->scale, mask);
-    /* The terms share one sum, so they are all NaN or none is. */
-    if (how->params->zero_masked_rows && isnan(row[0])) {
-        memset(row, 0, (size_t)keys * sizeof(float));
+    for (int64_t i = 0; how->params->zero_masked_rows && i < count; i++) {
+        float *row = head->scores + i * head->score_stride;
+        if (isnan(row[0])) { /* the terms share one sum, so they are all NaN or none is */
+            memset(row, 0, (size_t)rows.length * sizeof(float));
+        }
     }
 }
 

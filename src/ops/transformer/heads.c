@@ -45,7 +45,8 @@ sl_head sl_head_in(void *scratch, const sl_kernels *kernels, const sl_head_shape
         .kernels = kernels, .shape = *shape, .block = block_of(shape), .key_panels = scratch};
     head.value_panels = head.key_panels + key_elements(kernels, shape);
     head.spare_row = head.value_panels + value_elements(kernels, shape);
-    head.scores = head.spare_row + whole_lines(shape->keys);
+    head.score_stride = whole_lines(shape->keys);
+    head.scores = head.spare_row + head.score_stride;
     return head;
 }
 
@@ -94,7 +95,7 @@ void sl_head_take_values(sl_head *head, sl_head_matrix values) {
 
 static void score(const sl_head *head, int64_t rows, int64_t keys, const float *q,
                   int64_t q_stride) {
-    int64_t stride = whole_lines(head->shape.keys);
+    int64_t stride = head->score_stride;
     if (head->keys.data) {
         for (int64_t i = 0; i < rows; i++) {
             multiply_vector(head, head->keys, keys, head->shape.depth, q + i * q_stride,
@@ -122,8 +123,8 @@ static void mix_values(const sl_head *head, int64_t rows, int64_t keys, float *y
         sl_head_matrix turned = {head->values.data, head->values.column_stride,
                                  head->values.row_stride};
         for (int64_t i = 0; i < rows; i++) {
-            multiply_vector(head, turned, shape->width, keys,
-                            head->scores + i * whole_lines(shape->keys), y + i * y_stride);
+            multiply_vector(head, turned, shape->width, keys, head->scores + i * head->score_stride,
+                            y + i * y_stride);
         }
         return;
     }
@@ -134,7 +135,7 @@ static void mix_values(const sl_head *head, int64_t rows, int64_t keys, float *y
                                        .tap_count = 1,
                                        .tap_depth = keys,
                                        .a = head->scores,
-                                       .a_stride = whole_lines(shape->keys),
+                                       .a_stride = head->score_stride,
                                        .panels = head->value_panels + column * shape->keys,
                                        .c = y + column,
                                        .c_stride = y_stride});
@@ -143,15 +144,14 @@ static void mix_values(const sl_head *head, int64_t rows, int64_t keys, float *y
 
 void sl_head_attend(const sl_head *head, const sl_head_queries *queries) {
     const sl_head_shape *shape = &head->shape;
-    int64_t stride = whole_lines(shape->keys);
     int64_t keys = shape->keys - queries->hidden;
     int64_t end = queries->first + queries->count;
     for (int64_t first = queries->first; first < end; first += head->block) {
         int64_t rows = sl_min(head->block, end - first);
         score(head, rows, keys, queries->q + first * queries->q_stride, queries->q_stride);
         unsigned before = sl_subnormals_flush(); /* a mask of -100 makes such weights */
-        for (int64_t i = 0; keys > 0 && i < rows; i++) {
-            queries->weigh(head, queries->context, first + i, head->scores + i * stride);
+        if (keys > 0) {
+            queries->weigh(head, queries->context, first, rows);
         }
         sl_subnormals_restore(before);
         mix_values(head, rows, keys, queries->y + first * queries->y_stride, queries->y_stride);

@@ -26,7 +26,8 @@ typedef struct sl_head {
     int64_t block;                    /* queries at a time */
     sl_head_matrix keys, values;      /* if they are used where they lie; else they have no data */
     float *key_panels, *value_panels; /* all in scratch */
-    float *scores;
+    float *scores;                    /* a row for each query of a block */
+    int64_t score_stride;
     float *spare_row; /* an element for each key, for `weigh` to use */
 } sl_head;
 
@@ -37,8 +38,9 @@ typedef struct sl_head_queries {
     int64_t q_stride, y_stride;
     int64_t hidden; /* the last keys, which none of these queries sees; they get no scores */
 
-    /* Turns one query's products with the keys into their weights, in place. */
-    void (*weigh)(const sl_head *head, const void *context, int64_t query, float *row);
+    /* Turns the scores of `count` queries from `first`, which are their products with the keys,
+     * into their weights. */
+    void (*weigh)(const sl_head *head, const void *context, int64_t first, int64_t count);
     const void *context;
 } sl_head_queries;
 

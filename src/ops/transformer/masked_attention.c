@@ -215,14 +215,19 @@ static void weigh_seen(const sl_head *head, const place *at, int64_t query, int6
     softmax_with_sink(head, scores, count, sinks ? sinks[at->head] : 0);
 }
 
-static void weigh(const sl_head *head, const void *context, int64_t query, float *row) {
-    const place *at = context;
+static void weigh_row(const sl_head *head, const place *at, int64_t query, float *row) {
     int64_t window = ((const sl_masked_attention_params *)at->job->call->params)->window;
     int64_t end = end_of_keys(at, query);
     int64_t first = window > 0 ? sl_max(end - window, 0) : 0;
     weigh_seen(head, at, query, at->skipped + first, end - first, row + first);
     memset(row, 0, (size_t)first * sizeof(float));
     memset(row + end, 0, (size_t)(at->reach - end) * sizeof(float));
+}
+
+static void weigh(const sl_head *head, const void *context, int64_t first, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        weigh_row(head, context, first + i, head->scores + i * head->score_stride);
+    }
 }
 
 static sl_status locate(const sl_job *job, int64_t item, place *at) {

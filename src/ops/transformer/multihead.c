@@ -377,8 +377,7 @@ static void show(const place *at, score_stage stage, int64_t query, const float 
     }
 }
 
-static void weigh(const sl_head *head, const void *context, int64_t query, float *row) {
-    const place *at = context;
+static void weigh_row(const sl_head *head, const place *at, int64_t query, float *row) {
     const multihead_params *params = at->job->call->params;
     const multihead_state *state = at->job->call->state;
     const sl_kernels *kernels = head->kernels;
@@ -402,6 +401,12 @@ static void weigh(const sl_head *head, const void *context, int64_t query, float
         memset(row, 0, (size_t)keys * sizeof(float));
     }
     show(at, STAGE_WEIGHTS, query, row);
+}
+
+static void weigh(const sl_head *head, const void *context, int64_t first, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        weigh_row(head, context, first + i, head->scores + i * head->score_stride);
+    }
 }
 
 /* Copies one head of an input of keys or values to dense rows. Returns where they end. */
