@@ -157,10 +157,22 @@ void KERNEL(depthwise)(const sl_window *window) {
     window_run(DEPTHWISE, window);
 }
 
+/* If its pixels have few channels and lie end to end, a pool's run is as one pixel of them all. */
+static sl_window flattened(const sl_window *window) {
+    sl_window flat = *window;
+    if (flat.channels < LANES && flat.x_stride == flat.channels && flat.y_stride == flat.channels) {
+        flat.channels *= flat.pixels;
+        flat.pixels = 1;
+    }
+    return flat;
+}
+
 void KERNEL(max_pool)(const sl_window *window) {
-    window_run(MAX_POOL, window);
+    const sl_window flat = flattened(window);
+    window_run(MAX_POOL, &flat);
 }
 
 void KERNEL(average_pool)(const sl_window *window) {
-    window_run(AVERAGE_POOL, window);
+    const sl_window flat = flattened(window);
+    window_run(AVERAGE_POOL, &flat);
 }

@@ -32,6 +32,10 @@ CASES = [
     ((1, 4, 5, 6), (4, 5, 2, 1), {"auto_pad": "SAME_UPPER", "strides": [3, 2]}),
     ((1, 4, 5, 6), (4, 5, 3, 4), {"auto_pad": "VALID", "kernel_shape": [3, 4]}),
     ((1, 4, 5, 6), (4, 5, 3, 4), {"output_shape": [10, 15], "strides": [2, 2]}),
+    # so few results that the lanes go along the depth
+    ((1, 130, 90), (130, 1, 64), {"strides": [16], "pads": [24, 24]}),
+    ((2, 70, 19, 21), (70, 3, 4, 4), {"strides": [2, 2], "pads": [1, 1, 1, 1]}),
+    ((1, 67, 6, 7), (67, 2, 2, 3), {"strides": [3, 2], "dilations": [2, 4]}),
 ]
 
 

@@ -31,7 +31,9 @@ def test_int32_biases_are_dequantised():
     check("DequantizeLinear", [x, np.float32(0.5)], (x / 2).astype(np.float32))
 
 
-@pytest.mark.parametrize("x", [sample((7, 100)), np.zeros(3, np.float32), np.float32(-2)])
+@pytest.mark.parametrize(
+    "x", [sample((7, 100)), np.zeros(3, np.float32), np.float32(-2), sample((0, 8))]
+)
 def test_dynamic_ranges(x):
     check("DynamicQuantizeLinear", [np.asarray(x)], outputs=3)
 
@@ -44,7 +46,6 @@ def test_dynamic_ranges(x):
         ("QuantizeLinear", [sample((2, 5)), sample((2, 2))], {"block_size": 2}, "does not fit"),
         ("QuantizeLinear", [sample(2), sample(())], {"output_dtype": 1}, "float32 to float32"),
         ("DequantizeLinear", [np.int8(1), sample(()), np.uint8(0)], {}, "must be int8"),
-        ("DynamicQuantizeLinear", [sample(0)], {}, "no range"),
     ],
 )
 def test_bad_calls_are_named(op, inputs, attributes, message):

@@ -3,6 +3,7 @@
 #include "base/subnormals.h"
 #include "base/walk.h"
 #include "ops/convolution/conv_clipped.h"
+#include "ops/convolution/slim.h"
 #include "ops/convolution/winograd.h"
 #include "ops/gradient.h"
 #include "ops/product/product.h"
@@ -16,11 +17,6 @@ typedef struct conv_state {
     size_t list_bytes; /* the offsets of rows and taps, which lie before the band in scratch */
 } conv_state;
 
-/* Adding up a vector's lanes costs about this many multiply-adds. */
-enum {
-    LANE_SUM_COST = 12
-};
-
 /* Whether any vector of results has at most a vector of inputs. */
 static bool has_small_groups(const sl_conv *conv, int64_t lanes) {
     int64_t size = conv->group_outputs;
@@ -33,14 +29,11 @@ static bool has_small_groups(const sl_conv *conv, int64_t lanes) {
 
 /* A dilated row of taps is one run of the band or several, as the cuts fall, and `slim_gemm` would
  * round those differently. */
-static bool slim_pays(const sl_conv *conv, int64_t lanes) {
+static bool slim_pays(const sl_conv *conv, const sl_kernels *kernels) {
     const sl_slide *last = &conv->geometry.axes[conv->geometry.rank - 1];
-    if (conv->groups > 1 || conv->group_outputs >= lanes || last->dilation > 1) {
-        return false;
-    }
-    int64_t run = last->kernel * conv->group_inputs;
-    int64_t steps = conv->taps / last->kernel * sl_divide_up(run, lanes);
-    return conv->group_outputs * (steps + LANE_SUM_COST) < conv->taps * conv->group_inputs;
+    return conv->groups == 1 && last->dilation == 1 &&
+           sl_slim_pays(kernels, conv->group_outputs, conv->taps / last->kernel,
+                        last->kernel * conv->group_inputs);
 }
 
 static bool is_windowed(const conv_state *state) {
@@ -79,7 +72,7 @@ static sl_status conv_infer(sl_call *call) {
         state->conv.geometry.window_outputs = state->conv.group_outputs;
     }
     state->is_slim = (state->method == SL_CONV_BANDED || state->method == SL_CONV_POINTWISE) &&
-                     slim_pays(&state->conv, call->kernels->lanes);
+                     slim_pays(&state->conv, call->kernels);
     return SL_OK;
 }
 
@@ -93,7 +86,9 @@ static sl_layout conv_layout(const sl_call *call, size_t input) {
 
 static void conv_packing(const sl_call *call, size_t input, sl_packing *packing) {
     const conv_state *state = call->state;
-    *packing = sl_conv_packing(&state->conv, call->inputs[input], is_windowed(state));
+    *packing = state->is_slim
+                   ? sl_slim_packing(call->inputs[input], 1)
+                   : sl_conv_packing(&state->conv, call->inputs[input], is_windowed(state));
     packing->takes_halves = !is_windowed(state) && !state->is_slim;
 }
 
@@ -174,9 +169,9 @@ static void multiply(const sl_job *job, sl_gemm gemm, sl_range channels) {
     int64_t panels = panels_at(job, channels.first);
     const sl_kernels *kernels = job->call->kernels;
     if (state->is_slim) {
-        int64_t depth = gemm.tap_count * gemm.tap_depth;
-        kernels->transpose(job->scratch, depth, (const float *)job->inputs[1] + panels,
-                           kernels->panel_width, depth, channels.count);
+        const sl_conv *conv = &state->conv;
+        sl_slim_gather(job, (sl_slim_shape){conv->taps, conv->group_inputs}, NULL, conv->taps,
+                       job->scratch);
         gemm.panels = job->scratch;
     }
     sl_walk walk;

@@ -9,6 +9,7 @@
 #include "base/subnormals.h"
 #include "base/walk.h"
 #include "ops/backward/conv.h"
+#include "ops/convolution/slim.h"
 #include "ops/gradient.h"
 #include "ops/product/product.h"
 #include "ops/support.h"
@@ -20,7 +21,7 @@ typedef struct transpose_params {
 
 typedef struct transpose_state {
     sl_geometry geometry;
-    bool depthwise;
+    bool depthwise, is_slim;
     int64_t taps, most_taps;             /* of the kernel, and of one result */
     int64_t group_inputs, group_outputs; /* channels */
     size_t bias;                         /* an input, or 0 */
@@ -64,6 +65,12 @@ static sl_status transpose_infer(sl_call *call) {
     state->group_inputs = w->dims[0] / params->groups;
     state->group_outputs = w->dims[1];
     state->depthwise = params->groups > 1 && state->group_inputs == 1 && state->group_outputs == 1;
+    int64_t taps_of_a_result = 1;
+    for (int axis = 2; axis < w->rank; axis++) {
+        taps_of_a_result *= sl_divide_up(w->dims[axis], state->geometry.axes[axis].stride);
+    }
+    state->is_slim = params->groups == 1 && sl_slim_pays(call->kernels, state->group_outputs,
+                                                         taps_of_a_result, state->group_inputs);
     return SL_OK;
 }
 
@@ -81,6 +88,10 @@ static void transpose_packing(const sl_call *call, size_t input, sl_packing *pac
     const transpose_params *params = call->params;
     const transpose_state *state = call->state;
     const sl_tensor *w = call->inputs[input];
+    if (state->is_slim) {
+        *packing = sl_slim_packing(w, 0);
+        return;
+    }
     bool batched = params->groups > 1 && !state->depthwise;
     *packing = (sl_packing){.view = *w, .batch_rank = batched, .output_axis = 1, .batch_axis = 1};
     sl_tensor *view = &packing->view;
@@ -143,8 +154,9 @@ static sl_status transpose_prepare(sl_call *call, sl_work *work) {
         .heavy_weights = weights > inputs + count,
     };
     sl_product_cut(&product, work);
-    bool gathers = state->most_taps > 1 && !state->depthwise;
-    int64_t gathered = gathers ? state->most_taps * state->group_inputs * width : 0;
+    bool gathers = state->is_slim || (state->most_taps > 1 && !state->depthwise);
+    int64_t columns = state->is_slim ? state->group_outputs : width;
+    int64_t gathered = gathers ? state->most_taps * state->group_inputs * columns : 0;
     state->list_bytes = sl_round_up(2 * (size_t)state->most_taps * sizeof(int64_t), SL_CACHE_LINE);
     work->scratch_bytes = state->list_bytes + (size_t)gathered * sizeof(float);
     return SL_OK;
@@ -294,6 +306,11 @@ static const float *panels_at(const sl_job *job, int64_t channel) {
            (group * sl_panels_size(kernels, depth, state->group_outputs) + column * depth);
 }
 
+static float *gathering_place(const sl_job *job) {
+    const transpose_state *state = job->call->state;
+    return (float *)job->scratch + state->list_bytes / sizeof(float);
+}
+
 /* A panel of only the box's taps. Copying them takes about as long as three pixels' products. */
 static const float *gather_taps(const sl_job *job, const box *pixels, const float *panel) {
     const transpose_state *state = job->call->state;
@@ -303,18 +320,29 @@ static const float *gather_taps(const sl_job *job, const box *pixels, const floa
     if (count == 0 || rows[count - 1] - rows[0] == count - 1) {
         return count == 0 ? panel : panel + rows[0] * size;
     }
-    float *gathered = (float *)job->scratch + state->list_bytes / sizeof(float);
+    float *gathered = gathering_place(job);
     for (int64_t tap = 0; tap < count; tap++) {
         memcpy(gathered + tap * size, panel + rows[tap] * size, (size_t)size * sizeof(float));
     }
     return gathered;
 }
 
+static const float *weights_for(const sl_job *job, const box *pixels, int64_t channel) {
+    const transpose_state *state = job->call->state;
+    if (state->is_slim) {
+        sl_slim_gather(job, (sl_slim_shape){state->taps, state->group_inputs}, pixels->tap_rows,
+                       pixels->tap_count, gathering_place(job));
+        return gathering_place(job);
+    }
+    const float *panels = panels_at(job, channel);
+    return state->depthwise ? panels : gather_taps(job, pixels, panels);
+}
+
 static void convolve_box(const sl_job *job, const box *pixels, sl_range channels) {
     const transpose_state *state = job->call->state;
     const sl_kernels *kernels = job->call->kernels;
-    const float *panels = panels_at(job, channels.first);
-    panels = state->depthwise ? panels : gather_taps(job, pixels, panels);
+    void (*multiply)(const sl_gemm *) = state->is_slim ? kernels->slim_gemm : kernels->gemm;
+    const float *panels = weights_for(job, pixels, channels.first);
     int64_t x_offset =
         pixels->x_offset + channels.first / state->group_outputs * state->group_inputs;
     const sl_tensor *tensors[] = {&pixels->y, &pixels->x};
@@ -340,17 +368,17 @@ static void convolve_box(const sl_job *job, const box *pixels, sl_range channels
                                             .tap_rows = pixels->tap_rows,
                                             .finish = finish});
         } else {
-            kernels->gemm(&(sl_gemm){.rows = walk.length,
-                                     .columns = channels.count,
-                                     .tap_count = pixels->tap_count,
-                                     .tap_depth = state->group_inputs,
-                                     .a = x,
-                                     .a_stride = walk.step[1],
-                                     .tap_offsets = pixels->tap_offsets,
-                                     .panels = panels,
-                                     .c = y,
-                                     .c_stride = walk.step[0],
-                                     .finish = finish});
+            multiply(&(sl_gemm){.rows = walk.length,
+                                .columns = channels.count,
+                                .tap_count = pixels->tap_count,
+                                .tap_depth = state->group_inputs,
+                                .a = x,
+                                .a_stride = walk.step[1],
+                                .tap_offsets = pixels->tap_offsets,
+                                .panels = panels,
+                                .c = y,
+                                .c_stride = walk.step[0],
+                                .finish = finish});
         }
     }
 }

@@ -18,10 +18,6 @@ static sl_dtype dynamic_type(const sl_call *call, size_t output) {
 
 static sl_status dynamic_infer(sl_call *call) {
     SL_TRY(sl_require_float32(call));
-    if (sl_tensor_count(call->inputs[X]) == 0) {
-        return sl_fail(SL_CODE_ARGUMENT, "%s is empty, so it has no range",
-                       sl_tensor_text(call->inputs[X]).text);
-    }
     for (size_t i = 0; i < call->output_count; i++) {
         if (call->outputs[i]) {
             *call->outputs[i] = i == X ? *call->inputs[X] : (sl_tensor){0};
@@ -61,6 +57,7 @@ static const sl_op rows[] = {{
     .min_inputs = 1,
     .max_inputs = 1,
     .max_outputs = 3,
+    .traits = SL_OP_RUNS_EMPTY,
     .type = dynamic_type,
     .infer = dynamic_infer,
     .prepare = dynamic_prepare,

@@ -5,6 +5,10 @@
 #include "ops/elementwise/pointwise.h"
 #include "ops/gradient.h"
 
+enum {
+    LEAST_ABREAST = 8 /* lines, to repay a load and a store for each step */
+};
+
 typedef struct scan_params {
     int64_t axis; /* unless an input gives it */
     bool exclusive, reverse;
@@ -104,13 +108,46 @@ static void scan_line(const sl_job *job, int64_t y_offset, int64_t x_offset) {
     }
 }
 
+/* Some lines that lie closer to each other than their elements do, from `first` of a walk's. */
+static void scan_abreast(const sl_job *job, const sl_walk *walk, int64_t first, int64_t count) {
+    const sl_call *call = job->call;
+    const scan_params *params = call->params;
+    int axis = *(const int *)call->state;
+    sl_dtype dtype = call->inputs[0]->dtype;
+    bool real = sl_dtype_is_float(dtype);
+    accumulation kind = accumulation_of(call);
+    sl_number totals[SL_NUMBER_STRIP];
+    sl_number strip[SL_NUMBER_STRIP];
+    for (int64_t i = 0; i < count; i++) {
+        totals[i] = start_of(kind, real);
+    }
+    for (int64_t done = 0, length = call->inputs[0]->dims[axis]; done < length; done++) {
+        int64_t at = params->reverse ? length - 1 - done : done;
+        int64_t y = walk->offset[0] + first * walk->step[0] + at * call->outputs[0]->strides[axis];
+        int64_t x = walk->offset[1] + first * walk->step[1] + at * call->inputs[0]->strides[axis];
+        sl_numbers_load(strip, real, job->inputs[0], dtype, x, walk->step[1], count);
+        for (int64_t i = 0; i < count; i++) {
+            sl_number before = totals[i];
+            totals[i] = accumulate(kind, real, before, strip[i]);
+            strip[i] = before;
+        }
+        sl_numbers_store(params->exclusive ? strip : totals, real, job->outputs[0], dtype, y,
+                         walk->step[0], count);
+    }
+}
+
 static sl_status scan_run(const sl_job *job) {
     const sl_tensor *tensors[] = {job->call->outputs[0], job->call->inputs[0]};
     sl_region lines = job->region;
-    lines.count[*(const int *)job->call->state] = 1;
+    int axis = *(const int *)job->call->state;
+    lines.count[axis] = 1;
     sl_walk walk;
     for (bool more = sl_walk_begin(&walk, &lines, tensors, 2); more; more = sl_walk_next(&walk)) {
-        for (int64_t i = 0; i < walk.length; i++) {
+        bool abreast = walk.length >= LEAST_ABREAST && walk.step[0] < tensors[0]->strides[axis];
+        for (int64_t i = 0; abreast && i < walk.length; i += SL_NUMBER_STRIP) {
+            scan_abreast(job, &walk, i, sl_min(walk.length - i, SL_NUMBER_STRIP));
+        }
+        for (int64_t i = 0; !abreast && i < walk.length; i++) {
             scan_line(job, walk.offset[0] + i * walk.step[0], walk.offset[1] + i * walk.step[1]);
         }
     }
