@@ -2,16 +2,20 @@
 
 import json
 import os
+import re
+import shlex
 import signal
 import socket
+import subprocess
 import tempfile
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import onnx
+import onnx.parser
 import pytest
 from numpy.testing import assert_array_equal
 from onnx import TensorProto, helper, numpy_helper
@@ -26,7 +30,7 @@ os.environ.update(
     RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S="60",  # a busy machine starts it slowly
 )
 
-import pyarrow
+import pyarrow.parquet
 import ray
 from ray import serve
 from ray.cluster_utils import Cluster
@@ -178,11 +182,45 @@ def test_a_batch_that_does_not_fit_the_model_is_refused_by_its_cause(path):
             Predictor(path, **options)(batch)
 
 
+@contextmanager
+def serving():
+    """Gives the port."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    serve.start(proxy_location="HeadOnly", http_options={"host": "127.0.0.1", "port": port})
+    try:
+        yield port
+    finally:
+        serve.shutdown()
+
+
+def test_the_manuals_examples_run_on_a_smaller_cluster(cluster, tmp_path):
+    text = """<ir_version: 9, opset_import: ["" : 17]>
+    g (float[n,3] x) => (float[n,3] y) { y = Neg(x) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    x = X[:100, :3]
+    (tmp_path / "rows").mkdir()
+    pyarrow.parquet.write_table(pyarrow.table({"features": list(x)}), tmp_path / "rows/0.parquet")
+    page = (Path(__file__).parents[2] / "docs/ray.md").read_text()
+    for written, meant in {"/shared": tmp_path, "=8": "=2", "=4": "=2", "2**30": GRANT}.items():
+        page = page.replace(written, str(meant))
+    batch, replicas, curl = re.findall(r"^```\w+\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+
+    exec(batch, {})
+    scores = ray.data.read_parquet(str(tmp_path / "scores")).take_all()
+    assert sorted(tuple(row["y"]) for row in scores) == sorted(map(tuple, -x))
+    with serving() as port:
+        names = {"x": x}
+        exec(replicas, names)
+        assert_array_equal(names["y"], -x)
+        words = shlex.split(curl.replace("localhost:8000", f"127.0.0.1:{port}"))
+        answer = subprocess.check_output([*words, "--noproxy", "*"], timeout=120)
+    assert json.loads(answer) == {"y": [[-0.5, -1, -2]]}
+
+
 @pytest.fixture(scope="module")
 def served(cluster, path):
     """A handle, and a function that makes an HTTP request."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def request(body):
@@ -193,12 +231,9 @@ def served(cluster, path):
         with response:
             return response.status, json.load(response)
 
-    serve.start(proxy_location="HeadOnly", http_options={"host": "127.0.0.1", "port": port})
-    try:
+    with serving() as port:
         replicas = deployment(num_replicas=2, ray_actor_options={"num_cpus": 2, "memory": GRANT})
         yield serve.run(replicas.bind(path, max_body="256K")), request
-    finally:
-        serve.shutdown()
 
 
 def test_replicas_answer_through_a_handle_and_over_http(served, expected):
