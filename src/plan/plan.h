@@ -118,7 +118,7 @@ typedef struct sl_plan {
     bool reusable; /* false if it rests on contents too large to compare, or on missing ones */
 
     sl_plan_terms terms;
-    size_t movable_bytes; /* if compact: the least target that would change nothing */
+    size_t movable_bytes; /* if compact: no target from here up would change anything */
     bool is_tightest;     /* it missed its target, so a lower one is no use */
     size_t room;          /* for its maker: the memory that it was chosen for */
 

@@ -300,9 +300,21 @@ static sl_status join_sweeps(fitter *self) {
     return sl_draft_link(draft);
 }
 
+/* Neither bands nor eviction do anything for small blocks, however many are held. */
+static size_t movable_bytes(sl_draft *draft) {
+    size_t held = sl_draft_count_held(draft);
+    size_t evictable = sl_evictable_bytes(draft);
+    bool can_move = evictable > 0;
+    for (size_t i = 0; !can_move && i < draft->blocks.count; i++) {
+        const sl_block *block = draft->blocks.items[i];
+        can_move = sl_block_is_held(block) && block->bytes > LEAST_VICTIM;
+    }
+    return can_move ? held + evictable : 0;
+}
+
 sl_status sl_draft_fit(sl_draft *draft) {
     fitter self = {.draft = draft, .target = draft->plan->terms.target};
-    draft->plan->movable_bytes = sl_draft_count_held(draft) + sl_evictable_bytes(draft);
+    draft->plan->movable_bytes = movable_bytes(draft);
     if (draft->plan->movable_bytes <= self.target) {
         return SL_OK;
     }
