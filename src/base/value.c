@@ -4,7 +4,12 @@
 #include <string.h>
 
 #include "base/allocator.h"
+#include "base/os/machine.h"
 #include "base/walk.h"
+
+/* glibc maps a block of this size afresh each time, and faulting it in by small pages takes longer
+ * than most operators take to fill it. */
+#define NEVER_REUSED (32 * SL_MIB)
 
 /* An owning value is one block: this header, then the elements. */
 #define HEADER_BYTES sl_round_up(sizeof(sl_value), SL_CACHE_LINE)
@@ -28,7 +33,12 @@ static sl_status make_value(const sl_tensor *tensor, size_t element_bytes, sl_va
 }
 
 sl_status sl_value_allocate(const sl_tensor *tensor, sl_value **value) {
-    return make_value(tensor, sl_tensor_bytes(tensor), value);
+    size_t bytes = sl_tensor_bytes(tensor);
+    SL_TRY(make_value(tensor, bytes, value));
+    if (bytes >= NEVER_REUSED) {
+        sl_os_prefer_huge_pages((*value)->data, bytes);
+    }
+    return SL_OK;
 }
 
 static sl_status describe(sl_dtype dtype, int rank, const int64_t *dims, sl_value *const *value,

@@ -20,6 +20,12 @@ size_t sl_os_page_bytes(void) {
     return (size_t)getpagesize();
 }
 
+void sl_os_prefer_huge_pages(void *block, size_t bytes) {
+    size_t page = sl_os_page_bytes();
+    size_t lead = sl_size_min((page - (uintptr_t)block % page) % page, bytes);
+    (void)madvise((char *)block + lead, (bytes - lead) / page * page, MADV_HUGEPAGE); /* advice */
+}
+
 sl_status sl_os_map(size_t bytes, void **pages) {
     size_t slack = bytes >= HUGE_PAGE && bytes <= SIZE_MAX - HUGE_PAGE ? HUGE_PAGE : 0;
     char *mapped =
@@ -33,7 +39,7 @@ sl_status sl_os_map(size_t bytes, void **pages) {
         sl_os_unmap(mapped, lead);
         sl_os_unmap(mapped + lead + bytes, slack - lead);
         mapped += lead;
-        (void)madvise(mapped, bytes, MADV_HUGEPAGE); /* only advice */
+        sl_os_prefer_huge_pages(mapped, bytes);
     }
     *pages = mapped;
     return SL_OK;

@@ -10,6 +10,9 @@ size_t sl_os_page_bytes(void);
 sl_status sl_os_map(size_t bytes, void **pages);
 void sl_os_unmap(void *pages, size_t bytes);
 
+/* Asks for huge pages where they lie wholly inside a block that is about to be filled. */
+void sl_os_prefer_huge_pages(void *block, size_t bytes);
+
 /* Has the C library give its own free pages back, where it keeps any. */
 void sl_os_trim_heap(void);
 
