@@ -299,7 +299,7 @@ static void expect_short_row(const sl_short_rows *rows, int64_t row) {
     const float *x = rows->x + row * rows->x_stride;
     double largest = -INFINITY;
     for (int64_t k = 0; k < rows->length; k++) {
-        largest = fmax(largest, x[k * rows->x_step]);
+        largest = x[k * rows->x_step] > largest ? x[k * rows->x_step] : largest;
     }
     double total = 0;
     for (int64_t k = 0; k < rows->length; k++) {
