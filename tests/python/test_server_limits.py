@@ -1,6 +1,7 @@
 """The server keeps to its memory, and outlasts clients that are slow, cut off or too large."""
 
 import contextlib
+import os
 import re
 import select
 import signal
@@ -122,13 +123,15 @@ def test_more_clients_than_connections_are_all_answered(serve):
     server = serve(MODELS, "--max-connections=4")
     server.process.send_signal(signal.SIGSTOP)  # so that they all arrive at once
     try:
+        os.waitid(os.P_PID, server.process.pid, os.WSTOPPED)
         crowd = [server.connect(post("m", asking([[n]]))) for n in range(100)]
     finally:
         server.process.send_signal(signal.SIGCONT)
     replies = [Reply.on(each) for each in crowd]
     for n, reply in enumerate(replies):
         assert reply.data == [2 * n] if reply.status == 200 else reply.error(429)
-    assert replies[0].headers["Connection"] == "close"
+    # Only those that were open when nobody was left waiting may stay so, whichever they are.
+    assert [reply.headers["Connection"] for reply in replies].count("close") >= 100 - 4
 
 
 def test_bodies_that_fill_the_room_make_others_wait_but_not_health(serve):
