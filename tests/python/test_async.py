@@ -486,7 +486,8 @@ def test_ctrl_c_in_the_wait_at_a_blocks_end_cancels_too(script):
         try:
             with runtime:
                 future = slow.submit(ENDLESS)
-                once_running(interrupt)
+                once_running(lambda: None).join()
+                threading.Thread(target=interrupt).start()
         except KeyboardInterrupt:
             print(future.cancelled())
         """
