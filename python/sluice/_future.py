@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import atexit
 import concurrent.futures
+import math
 import os
 import threading
+import time
 from collections.abc import Callable
 
 from sluice import _native
@@ -15,6 +17,10 @@ from sluice._errors import CancelledError, StateError
 # From submission until their done-callbacks have returned. Only atomic operations are used on it,
 # so there is no lock for a fork or a signal handler to find held.
 _pending: set[Future] = set()
+
+# The most seconds for one sleep. A signal that comes a moment before it, or goes to another thread,
+# does not end it, and Python runs the handler only afterwards.
+_SIGNAL_INTERVAL = 0.05
 
 
 class Future(concurrent.futures.Future[Outputs]):
@@ -48,22 +54,26 @@ class Future(concurrent.futures.Future[Outputs]):
     def result(self, timeout: float | None = None) -> Outputs:
         """Waits for the outputs. A `timeout` ends only the wait, not the run."""
         try:
-            self._check_may_wait(timeout)
-            return super().result(timeout)
+            self._wait(timeout)
+            return super().result(0)
         finally:
             del self  # or the exception's traceback would hold the future that holds it
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         """Waits as `result` does, and returns the run's error or None."""
-        self._check_may_wait(timeout)
-        return super().exception(timeout)
+        self._wait(timeout)
+        return super().exception(0)
 
-    def _check_may_wait(self, timeout: float | None) -> None:
+    def _wait(self, timeout: float | None) -> None:
         if timeout is None and _native.is_called_back() and not self.done():
             raise StateError(
                 "waiting for a run in a done-callback, or in a signal handler during a run, could "
                 "deadlock; use add_done_callback instead"
             )
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        with self._condition:
+            while not self.done() and (left := deadline - time.monotonic()) > 0:
+                self._condition.wait(min(left, _SIGNAL_INTERVAL))
 
     def _start(self, model: _native.Model, request: _native._Request) -> None:
         _pending.add(self)  # first, since the run may end before `submit` returns
@@ -127,7 +137,8 @@ def drain(owner: object, cancel: bool) -> None:
         _cancel(futures)
     if not _native.is_called_back():
         for future in futures:
-            future._over.wait()
+            while not future._over.wait(_SIGNAL_INTERVAL):
+                pass
 
 
 def _cancel(futures: list[Future]) -> None:

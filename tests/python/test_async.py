@@ -9,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 import weakref
 from pathlib import Path
 
@@ -492,6 +493,39 @@ def test_ctrl_c_in_the_wait_at_a_blocks_end_cancels_too(script):
             print(future.cancelled())
         """
     assert script(code) == ["True"]
+
+
+@pytest.mark.parametrize(
+    "wait",
+    ["future.result()", "future.result(1000)", "future.exception()", "runtime.close()"],
+)
+def test_a_wait_heeds_a_ctrl_c_that_does_not_wake_it(script, wait):
+    """As with one that comes a moment before the thread sleeps, or goes to another thread."""
+    code = f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def interrupt():
+            main = threading.main_thread().ident
+            while not (armed and sys._current_frames()[main].f_code.co_name == "wait"):
+                os.sched_yield()
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        sys.setswitchinterval(1000)  # so that only a wait gives the other thread its turn
+        future, armed = slow.submit(ENDLESS), False
+        threading.Thread(target=interrupt).start()
+        try:
+            armed = True
+            {wait}
+        except KeyboardInterrupt:
+            print(future.done())
+        """
+    assert script(code) == ["False"]
+
+
+def test_a_wait_for_a_future_ends_at_its_timeout_and_leaves_the_run(blocker):
+    for wait, timeout in itertools.product((blocker.result, blocker.exception), (-1, 0, 0.12)):
+        started = time.monotonic()
+        with pytest.raises(TimeoutError):
+            wait(timeout)
+        assert time.monotonic() >= started + timeout and blocker.running()
 
 
 def test_a_signal_handler_may_close_the_runtime_during_a_run(script):
