@@ -11,6 +11,11 @@ static struct {
     bool refusing;   /* the exit has begun */
 } callbacks = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0, false};
 
+/* Held by a thread that is new to Python until it has the GIL, and across a fork. Such a thread
+ * locks Python's list of threads without the GIL, and in Python 3.11 a child that inherits that
+ * lock never returns from the fork. Nobody waits for this one while holding the GIL. */
+static pthread_mutex_t arrival = PTHREAD_MUTEX_INITIALIZER;
+
 static _Thread_local bool inside;
 
 bool interpreter_is_exiting(void) {
@@ -45,9 +50,19 @@ void callback_forget(void) {
     pthread_mutex_unlock(&callbacks.lock);
 }
 
+PyGILState_STATE take_gil(void) {
+    if (PyGILState_GetThisThreadState()) {
+        return PyGILState_Ensure();
+    }
+    pthread_mutex_lock(&arrival);
+    PyGILState_STATE gil = PyGILState_Ensure();
+    pthread_mutex_unlock(&arrival);
+    return gil;
+}
+
 PyGILState_STATE callback_enter(void) {
     inside = true;
-    return PyGILState_Ensure();
+    return take_gil();
 }
 
 void callback_leave(PyGILState_STATE gil) {
@@ -94,8 +109,23 @@ static PyObject *await_callbacks(PyObject *module, PyObject *unused) {
     return Py_NewRef(Py_None);
 }
 
+static PyObject *hold_callbacks(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    PyThreadState *thread = PyEval_SaveThread();
+    pthread_mutex_lock(&arrival);
+    PyEval_RestoreThread(thread);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *resume_callbacks(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    pthread_mutex_unlock(&arrival);
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *forget_callbacks(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
+    pthread_mutex_init(&arrival, NULL);
     pthread_mutex_init(&callbacks.lock, NULL);
     pthread_cond_init(&callbacks.none_left, NULL);
     callbacks.expected = 0;
@@ -107,6 +137,8 @@ PyMethodDef callback_functions[] = {
     {"is_called_back", is_called_back, METH_NOARGS, NULL},
     {"refuse_submissions", refuse_submissions, METH_NOARGS, NULL},
     {"await_callbacks", await_callbacks, METH_NOARGS, NULL},
+    {"hold_callbacks", hold_callbacks, METH_NOARGS, NULL},
+    {"resume_callbacks", resume_callbacks, METH_NOARGS, NULL},
     {"forget_callbacks", forget_callbacks, METH_NOARGS, NULL},
     {0},
 };

@@ -75,7 +75,7 @@ typedef struct lending {
  * for deleters that need the GIL: taking it is the only way to be sure of having let it go. */
 static void end_lending(lending *self) {
     if (callback_try_expect()) {
-        PyGILState_STATE gil = PyGILState_Ensure();
+        PyGILState_STATE gil = take_gil();
         PyThreadState *thread = PyEval_SaveThread();
         sl_loan_release(self->loan);
         PyEval_RestoreThread(thread);

@@ -157,6 +157,9 @@ PyObject *request_finish(const module_state *state, request *run, sl_status stat
 /* Submits a run to a model that has been entered. */
 PyObject *submission_create(PyObject *model, PyObject *description, PyObject *on_end);
 
+/* PyGILState_Ensure, for any thread that may be new to Python while another forks. */
+PyGILState_STATE take_gil(void);
+
 /* The interpreter's exit waits for each callback from when it is expected until it has left, or
  * been forgotten because it will not come. Expecting fails, and raises, once the exit has begun. */
 bool callback_expect(const module_state *state);

@@ -163,4 +163,8 @@ def _in_forked_child() -> None:
 
 
 atexit.register(_at_exit)
-os.register_at_fork(after_in_child=_in_forked_child)
+os.register_at_fork(
+    before=_native.hold_callbacks,
+    after_in_parent=_native.resume_callbacks,
+    after_in_child=_in_forked_child,
+)

@@ -464,6 +464,55 @@ def test_forks_amid_submissions_all_give_working_children(script):
     assert script(code) == ["14"] * 20
 
 
+# Preloaded: the callback thread tarries in the first lock that it takes, which is the one on
+# Python's list of threads, and says so with a signal.
+TARRY = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+int sem_wait(sem_t *lock) {
+    static int times;
+    int result = ((int (*)(sem_t *))dlsym(RTLD_NEXT, "sem_wait"))(lock);
+    char name[16] = "";
+    pthread_getname_np(pthread_self(), name, sizeof name);
+    if (strcmp(name, "sluice-callback") == 0 && times++ == 0) {
+        kill(getpid(), SIGUSR1);
+        usleep(300000);
+    }
+    return result;
+}
+"""
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="that lock is no longer a semaphore")
+@pytest.mark.skipif("LD_PRELOAD" in os.environ, reason="a sanitizer has its own sem_wait")
+def test_a_fork_while_the_callback_thread_joins_python_gives_a_working_child(
+    script, tmp_path, monkeypatch
+):
+    library = tmp_path / "tarry.so"
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library]
+    subprocess.run(command, input=TARRY, text=True, check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(library))
+    code = """
+        tarrying = []
+        signal.signal(signal.SIGUSR1, lambda *_: tarrying.append(True))
+        future = square.submit(X)
+        while not tarrying:
+            os.sched_yield()
+        if not (child := os.fork()):
+            os._exit(int(square.submit(X).result()["y"].sum()))
+        signal.signal(signal.SIGALRM, lambda *_: os.kill(child, signal.SIGKILL))
+        signal.alarm(30)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), future.result()["y"].sum())
+        """
+    assert script(code) == ["14 14.0"]
+
+
 @pytest.mark.parametrize(("method", "threads"), [("run", 1), ("run", 2), ("warm", 2)])
 def test_ctrl_c_interrupts_a_run(script, method, threads):
     code = f"""
