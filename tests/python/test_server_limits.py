@@ -185,14 +185,19 @@ def test_an_unused_model_gives_its_weights_back(serve):
 
 
 def test_a_busy_model_gets_the_room_of_those_that_came_first(serve):
-    server, run = serve_ten_models(serve, "--trim-after=20")
-
     def streams(n):
         before = server.metrics()["read_bytes_total"]
         run(n)
         return server.metrics()["read_bytes_total"] > before
 
-    assert [[streams(n) for _ in range(4)] for n in range(10)][-1] == [True] * 4
+    def use_each():
+        return [[streams(n) for _ in range(4)] for n in range(10)]
+
+    # That the last finds no room is seen where no trim can come between, however slow the machine.
+    server, run = serve_ten_models(serve, "--trim-after=0")
+    assert use_each()[-1] == [True] * 4
+    server, run = serve_ten_models(serve, "--trim-after=20")
+    use_each()
     until(lambda: not streams(9))
     assert server.metrics()["evictions_total"] > 0
     server.assert_peak_within(32 * MEBIBYTE)
