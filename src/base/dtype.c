@@ -248,7 +248,28 @@ static void widen_levels(float *restrict to, const uint8_t *restrict from, sl_le
 #define PAIR(from, to) ((int)(from) << 8 | (int)(to))
 #define FROM(type) ((const type *)from)[i]
 
-/* The pairs that masks and indices take. False for any other. */
+/* To int32 or uint8, by way of int32 where that holds a whole block: only then is it vectorised. */
+static void truncate_floats(void *to, bool to_bytes, const float *from, size_t count) {
+    int32_t whole[BLOCK];
+    for (size_t done = 0; done < count; done += BLOCK, from += BLOCK) {
+        size_t some = sl_size_min(count - done, BLOCK);
+        int32_t any_far = 0;
+        for (size_t i = 0; i < some; i++) {
+            any_far |= !(fabsf(from[i]) < 0x1p31F);
+        }
+        for (size_t i = 0; i < some; i++) {
+            whole[i] = any_far ? (int32_t)(uint32_t)truncate_float32(from[i]) : (int32_t)from[i];
+        }
+        for (size_t i = 0; to_bytes && i < some; i++) {
+            ((uint8_t *)to)[done + i] = (uint8_t)whole[i];
+        }
+        for (size_t i = 0; !to_bytes && i < some; i++) {
+            ((int32_t *)to)[done + i] = whole[i];
+        }
+    }
+}
+
+/* The pairs that masks, indices and pixels take. False for any other. */
 static bool convert_plainly(void *to, sl_dtype to_type, const void *from, sl_dtype from_type,
                             size_t count) {
     uint8_t *flags = to;
@@ -261,6 +282,16 @@ static bool convert_plainly(void *to, sl_dtype to_type, const void *from, sl_dty
     case PAIR(SL_FLOAT64, SL_FLOAT32): EACH(floats[i] = (float)FROM(double));
     case PAIR(SL_FLOAT32, SL_FLOAT64): EACH(((double *)to)[i] = FROM(float));
     case PAIR(SL_FLOAT32, SL_BOOL): EACH(flags[i] = FROM(float) != 0);
+    case PAIR(SL_FLOAT16, SL_BOOL): EACH(flags[i] = (FROM(uint16_t) & 0x7fff) != 0);
+    case PAIR(SL_BOOL, SL_FLOAT16): EACH(((uint16_t *)to)[i] = FROM(uint8_t) ? 0x3c00 : 0);
+    case PAIR(SL_BOOL, SL_BOOL):
+    case PAIR(SL_BOOL, SL_UINT8):
+    case PAIR(SL_UINT8, SL_BOOL): EACH(flags[i] = FROM(uint8_t) != 0);
+    case PAIR(SL_INT32, SL_BOOL): EACH(flags[i] = FROM(int32_t) != 0);
+    case PAIR(SL_FLOAT32, SL_INT32):
+    case PAIR(SL_FLOAT32, SL_UINT8): truncate_floats(to, to_type == SL_UINT8, from, count); break;
+    case PAIR(SL_UINT8, SL_INT64): EACH(longs[i] = FROM(uint8_t));
+    case PAIR(SL_INT64, SL_UINT8): EACH(flags[i] = (uint8_t)FROM(int64_t));
     case PAIR(SL_INT64, SL_BOOL): EACH(flags[i] = FROM(int64_t) != 0);
     case PAIR(SL_BOOL, SL_INT64): EACH(longs[i] = FROM(uint8_t) != 0);
     case PAIR(SL_INT32, SL_INT64): EACH(longs[i] = FROM(int32_t));

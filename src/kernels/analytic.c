@@ -1,5 +1,5 @@
-/* The rarer functions of one operand: logarithms, sines, powers and some activations. They take one
- * vector at a time, which is a fifth of the code of a batch.
+/* The rarer functions of one operand: logarithms, angles, powers and some activations. They take
+ * one vector at a time, which is a fifth of the code of a batch.
  *
  * The polynomials are Taylor series. */
 #include <float.h>
@@ -100,6 +100,32 @@ INLINE vec sine(vec x, bool is_cosine) {
     return vec_any(angle > LARGEST_NEAR_ANGLE) ? mend_far_angles(y, x, is_cosine) : y;
 }
 
+/* The angle of a point with no negative coordinate, from the nearest multiple of pi / 4. */
+INLINE vec angle_of(vec x, vec y) {
+    static const float odd[] = {-1.0F / 3, 1.0F / 5,   -1.0F / 7, 1.0F / 9,  -1.0F / 11,
+                                1.0F / 13, -1.0F / 15, 1.0F / 17, -1.0F / 19};
+    const float quarter = (float)M_PI_4;
+    vec_mask is_low = y <= x * (float)(M_SQRT2 - 1);
+    vec_mask is_high = y > x * (float)(M_SQRT2 + 1);
+    vec r = vec_select(is_low, y, vec_select(is_high, -x, y - x)) /
+            vec_select(is_low, x, vec_select(is_high, y, y + x));
+    vec quarters = vec_keep(~is_low, vec_select(is_high, vec_repeat(2), vec_repeat(1)));
+    vec square = r * r;
+    vec rest =
+        vec_multiply_add(r * square, SERIES(square, odd), quarters * (float)(M_PI_4 - quarter));
+    return quarters * quarter + (r + rest);
+}
+
+/* The cosine of the angle whose sine is x, or the reverse. NaN beyond 1. */
+INLINE vec other_side(vec x) {
+    return vec_square_root((1 - x) * (1 + x));
+}
+
+INLINE vec arccosine(vec x) {
+    vec angle = angle_of(vec_absolute(x), other_side(x));
+    return vec_select(x < 0, (float)M_PI - angle, angle);
+}
+
 /* Takes the same steps as Pow does one element at a time, in float64, to give the same bits. */
 INLINE vec power(vec x, float exponent) {
     int factors = (int)fabsf(exponent);
@@ -120,6 +146,9 @@ INLINE vec apply(sl_function function, vec x, float alpha, float beta) {
     case SL_LOG: return logarithm(x);
     case SL_SINE: return sine(x, false);
     case SL_COSINE: return sine(x, true);
+    case SL_ARCSINE: return vec_with_sign(angle_of(other_side(x), vec_absolute(x)), x);
+    case SL_ARCCOSINE: return arccosine(x);
+    case SL_ARCTANGENT: return vec_with_sign(angle_of(vec_repeat(1), vec_absolute(x)), x);
     case SL_POWER: return power(x, alpha);
     case SL_SOFTPLUS: return softplus(x);
     case SL_MISH: return mish(x);
@@ -146,6 +175,9 @@ void KERNEL(analytic)(sl_function function, float *y, const float *x, int64_t co
     case SL_LOG: map(SL_LOG, y, x, count, alpha, beta); break;
     case SL_SINE: map(SL_SINE, y, x, count, alpha, beta); break;
     case SL_COSINE: map(SL_COSINE, y, x, count, alpha, beta); break;
+    case SL_ARCSINE: map(SL_ARCSINE, y, x, count, alpha, beta); break;
+    case SL_ARCCOSINE: map(SL_ARCCOSINE, y, x, count, alpha, beta); break;
+    case SL_ARCTANGENT: map(SL_ARCTANGENT, y, x, count, alpha, beta); break;
     case SL_POWER: map(SL_POWER, y, x, count, alpha, beta); break;
     case SL_SOFTPLUS: map(SL_SOFTPLUS, y, x, count, alpha, beta); break;
     case SL_MISH: map(SL_MISH, y, x, count, alpha, beta); break;

@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 #include "base/status.h"
+#include "sluice/value.h"
 
 /* What is done to a sum while it is still in a register, in this order. */
 typedef struct sl_finish {
@@ -153,6 +154,9 @@ typedef enum sl_function {
     SL_LOG,
     SL_SINE,
     SL_COSINE,
+    SL_ARCSINE,
+    SL_ARCCOSINE,
+    SL_ARCTANGENT,
     SL_POWER, /* x ^ alpha, for a multiple of 0.5 from -8 to 8 other than 0 */
     SL_SOFTPLUS,
     SL_MISH,
@@ -175,6 +179,29 @@ typedef enum sl_function {
     SL_NEAREST_BFLOAT16,
     SL_FUNCTION_COUNT
 } sl_function;
+
+/* Element-wise functions of other types. Integers wrap, and their quotients are truncated. */
+typedef enum sl_plain {
+    SL_PLAIN_NONE,
+    SL_PLAIN_ADD,
+    SL_PLAIN_SUBTRACT,
+    SL_PLAIN_MULTIPLY,
+    SL_PLAIN_DIVIDE,  /* no integer divisor may be 0 */
+    SL_PLAIN_MINIMUM, /* NaN if either is */
+    SL_PLAIN_MAXIMUM,
+    SL_PLAIN_NEGATE, /* this and the next two ignore the second operand */
+    SL_PLAIN_ABSOLUTE,
+    SL_PLAIN_SIGN,
+    SL_PLAIN_AND, /* from here on, only for integers */
+    SL_PLAIN_OR,
+    SL_PLAIN_XOR
+} sl_plain;
+
+typedef enum sl_relation {
+    SL_IS_EQUAL,
+    SL_IS_LESS,
+    SL_IS_AT_MOST
+} sl_relation;
 
 /* y = (x - mean) / sqrt(variance + epsilon) * scale + bias over one row. */
 typedef struct sl_normalize {
@@ -283,6 +310,13 @@ typedef struct sl_kernels {
                   float beta);
     void (*binary)(sl_function function, float *y, const float *a, int64_t a_step, const float *b,
                    int64_t b_step, int64_t count);
+
+    /* For uint8, int32, int64 and float64; `compare` also takes uint64 and float32. Elements are
+     * aligned, and `y` may be an operand. */
+    void (*plain)(sl_plain function, sl_dtype dtype, void *y, const void *a, const void *b,
+                  int64_t count);
+    void (*compare)(sl_relation relation, sl_dtype dtype, uint8_t *y, const void *a, const void *b,
+                    int64_t count);
 
     /* y = softmax(x * scale + mask), the product rounded before the sum. `mask` may be NULL and `y`
      * may be `x`. Returns false if every term is -infinity; the row is then NaN. */

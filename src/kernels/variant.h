@@ -34,6 +34,10 @@ void KERNEL(analytic)(sl_function function, float *y, const float *x, int64_t co
 void KERNEL(nearest)(sl_function function, float *y, const float *x, int64_t count);
 void KERNEL(binary)(sl_function function, float *y, const float *a, int64_t a_step, const float *b,
                     int64_t b_step, int64_t count);
+void KERNEL(plain)(sl_plain function, sl_dtype dtype, void *y, const void *a, const void *b,
+                   int64_t count);
+void KERNEL(compare)(sl_relation relation, sl_dtype dtype, uint8_t *y, const void *a, const void *b,
+                     int64_t count);
 bool KERNEL(softmax)(float *y, const float *x, int64_t count, float scale, const float *mask);
 void KERNEL(softmax_rows)(const sl_logits *rows);
 void KERNEL(short_softmax)(const sl_short_rows *rows);

@@ -45,6 +45,9 @@ static double unary_reference(sl_function function, double x) {
     case SL_LOG: return log(x);
     case SL_SINE: return sin(x);
     case SL_COSINE: return cos(x);
+    case SL_ARCSINE: return asin(x);
+    case SL_ARCCOSINE: return acos(x);
+    case SL_ARCTANGENT: return atan(x);
     case SL_POWER: return pow(x, EXPONENT);
     case SL_SOFTPLUS: return softplus(x);
     case SL_MISH: return x * tanh(softplus(x));
@@ -79,6 +82,9 @@ static double unary_tolerance(sl_function function, double x, double y) {
     case SL_CELU:
     case SL_SOFTSIGN: return 2 * unit_in_last_place(y);
     case SL_MISH: return 5 * unit_in_last_place(y) + fmin(fabs(x), 110) * FLT_TRUE_MIN;
+    case SL_ARCSINE:
+    case SL_ARCCOSINE:
+    case SL_ARCTANGENT:
     case SL_SOFTPLUS:
     case SL_ERF:
     case SL_TANH:

@@ -10,8 +10,8 @@ enum {
     SLOT_BYTES = 1 << 20 /* a multiple of any page size */
 };
 
-const kernel_check *const kernel_check_lists[5] = {matrix_checks, window_checks, elementwise_checks,
-                                                   row_checks, narrow_checks};
+const kernel_check *const kernel_check_lists[6] = {matrix_checks, window_checks, elementwise_checks,
+                                                   row_checks,    narrow_checks, plain_checks};
 
 static char *slots; /* usable slots alternate with guards of the same size */
 static size_t slots_used;

@@ -20,8 +20,8 @@ typedef struct kernel_check {
 
 /* Each list ends with an empty entry. */
 extern const kernel_check matrix_checks[], window_checks[], elementwise_checks[], row_checks[],
-    narrow_checks[];
-extern const kernel_check *const kernel_check_lists[5];
+    narrow_checks[], plain_checks[];
+extern const kernel_check *const kernel_check_lists[6];
 
 /* A table with a dot product shares the kernels of most lists with one that is checked anyway. */
 static inline bool has_own_kernels(const sl_kernels *kernels, const kernel_check *list) {

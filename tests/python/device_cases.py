@@ -87,7 +87,7 @@ LARGE = [
 FUNCTIONS = (
     *("Relu", "Neg", "Abs", "Sqrt", "Reciprocal", "Exp", "Log", "Sin", "Cos", "Softplus", "Mish"),
     *("Selu", "Celu", "Elu", "Erf", "Tanh", "Sigmoid", "Gelu", "LeakyRelu", "HardSigmoid"),
-    *("HardSwish", "Softsign", "Sign", "Floor", "Ceil", "Round", "IsNaN"),
+    *("HardSwish", "Softsign", "Sign", "Floor", "Ceil", "Round", "IsNaN", "Asin", "Acos", "Atan"),
 )
 COMPARISONS = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
 CASTS = (TensorProto.INT64, TensorProto.INT32, TensorProto.UINT8, TensorProto.BOOL)

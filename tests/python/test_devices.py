@@ -132,7 +132,7 @@ def test_the_cpu_takes_other_operators_and_types(runtime, device):
 
 
 def test_light_work_between_two_parts_on_the_cpu_stays_there(runtime, device):
-    ops = ["Relu", "Atan", "Relu", "Transpose", "Softmax", "Atan", "Relu"]
+    ops = ["Relu", "Asinh", "Relu", "Transpose", "Softmax", "Asinh", "Relu"]
     nodes = [node(op, f"v{i - 1}" if i else "x", f"v{i}") for i, op in enumerate(ops)]
     source = make_model(nodes, X, ["v6"])
     with runtime.load(source) as model:

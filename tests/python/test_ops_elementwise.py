@@ -167,6 +167,9 @@ UNARY = [
         {"approximate": "tanh"},
         lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
     ),
+    ("Asin", {}, np.arcsin),
+    ("Acos", {}, np.arccos),
+    ("Atan", {}, np.arctan),
 ]
 
 
@@ -180,9 +183,31 @@ def test_unary_functions_match_float64(op, attributes, function, dtype):
 
 
 @pytest.mark.parametrize(("op", "attributes", "function"), [*UNARY[:3], UNARY[13]])
-@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
 def test_unary_functions_of_integers(op, attributes, function, dtype):
     check(op, [extremes(dtype)], function(extremes(dtype)), **attributes)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_long_rows_of_integers_meet_a_number_that_is_repeated(dtype):
+    x, column = np.resize(extremes(dtype), (3, 4500)), extremes(dtype)[-3:, None]
+    functions = BINARY | {"BitwiseAnd": np.bitwise_and, "BitwiseXor": np.bitwise_xor}
+    for op, function in functions.items():
+        check(op, [x, column], function(x, column), forms=["input"])
+        check(op, [column, x], function(column, x), forms=["input"])
+    check("Abs", [x], np.abs(x))
+    check("Sign", [x], np.sign(x))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.int64])
+def test_a_zero_divisor_is_found_wherever_it_is(dtype):
+    x = np.full((2, 4500), 64, dtype)
+    for shape, place in [((4500,), 0), ((4500,), 4499), ((2, 1), 1), ((), 0)]:
+        divisor = np.full(shape, 2, dtype)
+        check("Div", [x, divisor], x // 2, forms=["input"])
+        divisor.flat[place] = 0
+        with pytest.raises(sluice.ArgumentError, match="division by zero"):
+            run_node("Div", [x, divisor])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int32])
@@ -264,14 +289,29 @@ def test_where_broadcasts_all_three_inputs(dtype, shapes):
     check("Where", inputs, np.where(*inputs))
 
 
-@pytest.mark.parametrize("source", [bool, np.int8, np.uint32, np.int64, *FLOATS])
-@pytest.mark.parametrize("target", [bool, np.uint8, np.int32, *FLOATS])
+@pytest.mark.parametrize(
+    "source", [bool, np.int8, np.uint8, np.int32, np.uint32, np.int64, *FLOATS]
+)
+@pytest.mark.parametrize("target", [bool, np.uint8, np.int32, np.int64, *FLOATS])
 def test_cast_matches_numpy(source, target):
     x = sample((5, 37), source)
     x = np.abs(x) if target is np.uint8 and source in FLOATS else x
     expected = x.astype(target)
     check("Cast", [x], expected, to=helper.np_dtype_to_tensor_dtype(np.dtype(target)))
     check("CastLike", [x, np.zeros((2, 1, 3), target)], expected, forms=["input", "constant"])
+
+
+@pytest.mark.parametrize("target", [np.uint8, np.int32])
+def test_a_float_is_cast_alike_whatever_its_neighbours_are(target):
+    x = sample(1000) * 300
+    x[[130, 131, 400, 640, 999]] = 2**31, -(2**31), 2**33 + 1024, np.nan, -3e9
+    expected = np.nan_to_num(x).astype(np.int64).astype(target)
+    check("Cast", [x], expected, to=helper.np_dtype_to_tensor_dtype(np.dtype(target)))
+
+
+def test_only_the_zeros_of_a_half_are_false():
+    x = np.arange(2**16).astype(np.uint16).view(np.float16)
+    check("Cast", [x], x != 0, to=TensorProto.BOOL)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])

@@ -126,6 +126,15 @@ def test_slices_in_every_layout():
     check("CenterCropPad", [x[:0], ints(1, 2, 3)], np.zeros((1, 2, 3), np.float32))
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
+@pytest.mark.parametrize("last", [False, True])
+def test_compress_keeps_single_elements(dtype, last):
+    x, flags = sample(700, dtype), np.append(sample(600, bool), [last] * 3)
+    for kept in (flags, flags & False, flags | True):
+        check("Compress", [x, kept], x.compress(kept), axis=0)
+    check("Compress", [x[:603], np.append(flags, False)], x[:603].compress(flags))
+
+
 X = sample((3, 2))
 
 

@@ -84,10 +84,52 @@ def test_softmax_and_its_kin(opset, axes, dtype):
         check(op, [x], y.astype(dtype), tolerance=TOLERANCES[dtype], opset=opset, axis=1)
 
 
+@pytest.mark.parametrize("shape", [(2, 37, 45), (1, 600, 19), (1, 9000, 3), (300, 70, 1)])
+def test_rows_across_memory_give_the_bits_of_rows_along_it(shape):
+    x = sample(shape)
+    logs = wide(x) - np.log(np.exp(wide(x)).sum(1, keepdims=True))
+    results = [
+        ("Softmax", {}, np.exp(logs)),
+        ("LogSoftmax", {}, logs),
+        ("Hardmax", {}, np.arange(shape[1])[:, None] == x.argmax(1, keepdims=True)),
+        ("LpNormalization", {"p": 1}, x / np.abs(wide(x)).sum(1, keepdims=True)),
+        ("LpNormalization", {"p": 2}, x / np.linalg.norm(wide(x), axis=1, keepdims=True)),
+    ]
+    for op, options, y in results:
+        (along,) = run_node(op, [x.swapaxes(1, 2).copy()], axis=2, **options)
+        np.testing.assert_allclose(along.swapaxes(1, 2), y, rtol=3e-6)
+        check(op, [x], along.swapaxes(1, 2), axis=1, **options)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_hardmax_marks_the_first_nan_or_else_the_first_of_the_largest(dtype):
+    x = np.array([[1, 3, 3], [np.inf, np.nan, np.nan], [-np.inf] * 3, [-0.0, 0, -1]], dtype)
+    check("Hardmax", [x], np.eye(3, dtype=dtype)[[1, 1, 0, 0]])
+
+
+@pytest.mark.parametrize("scale", [0, 2.0**-149, 1, 2.0**125])
+def test_a_row_is_made_unit_length_where_float32_cannot_hold_its_norm(scale):
+    x = np.float32([[7, -4, 4]]) * np.float32(scale)
+    for p, norm in [(1, 15), (2, 9)]:
+        y = np.float32([[7 / norm, -4 / norm, 4 / norm]]) * bool(scale)
+        check("LpNormalization", [x], y, p=p, tolerance=1e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+@pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 2), (0, 1, 2)])
+def test_log_sum_exp_shifts_each_result_by_its_own_greatest_term(dtype, axes):
+    x = (sample((3, 11, 300)) * 2000).astype(dtype)
+    greatest = wide(x).max(axes, keepdims=True)
+    y = np.log(np.exp(x - greatest).sum(axes, keepdims=True)) + greatest
+    check("ReduceLogSumExp", [x, ints(*axes)], y.astype(dtype), tolerance=1e-7)
+
+
 def test_log_sum_exp_neither_overflows_nor_subtracts_infinities():
     x = np.array([[1000, 1000], [-np.inf, -np.inf], [np.inf, np.inf], [-np.inf, 2], [np.nan, 1]])
     y = np.array([1000 + np.log(2), -np.inf, np.inf, 2, np.nan])
     check("ReduceLogSumExp", [x, ints(1)], y, tolerance=1e-15, keepdims=0)
+    x, y = x.astype(np.float32), y.astype(np.float32)
+    check("ReduceLogSumExp", [x.T.copy(), ints(0)], y, tolerance=1e-7, keepdims=0)
 
 
 def test_integer_norms_are_exact():

@@ -166,18 +166,20 @@ static double reciprocal(double x) {
     return 1 / x;
 }
 
+#define KERNELS(name) SL_KERNEL(SL_##name), .plain = SL_PLAIN_##name
+
 const sl_rule sl_rule_add = {
-    .types = SL_NUMBERS, SL_KERNEL(SL_ADD), .binary = add, .integer = add_integers};
+    .types = SL_NUMBERS, KERNELS(ADD), .binary = add, .integer = add_integers};
 const sl_rule sl_rule_multiply = {
-    .types = SL_NUMBERS, SL_KERNEL(SL_MULTIPLY), .binary = multiply, .integer = multiply_integers};
+    .types = SL_NUMBERS, KERNELS(MULTIPLY), .binary = multiply, .integer = multiply_integers};
 const sl_rule sl_rule_minimum = {
-    .types = SL_NUMBERS, SL_KERNEL(SL_MINIMUM), .binary = minimum, .integer = minimum_of_integers};
+    .types = SL_NUMBERS, KERNELS(MINIMUM), .binary = minimum, .integer = minimum_of_integers};
 const sl_rule sl_rule_maximum = {
-    .types = SL_NUMBERS, SL_KERNEL(SL_MAXIMUM), .binary = maximum, .integer = maximum_of_integers};
+    .types = SL_NUMBERS, KERNELS(MAXIMUM), .binary = maximum, .integer = maximum_of_integers};
 static const sl_rule subtract_rule = {
-    .types = SL_NUMBERS, SL_KERNEL(SL_SUBTRACT), .binary = subtract, .integer = subtract_integers};
+    .types = SL_NUMBERS, KERNELS(SUBTRACT), .binary = subtract, .integer = subtract_integers};
 static const sl_rule divide_rule = {.types = SL_NUMBERS,
-                                    SL_KERNEL(SL_DIVIDE),
+                                    KERNELS(DIVIDE),
                                     .divides = true,
                                     .binary = divide,
                                     .integer = divide_integers};
@@ -197,11 +199,11 @@ static const sl_rule float32_power_rule = {.types = SL_FLOATS, .binary = power_o
 static const sl_rule short_power_rule = {
     .types = SL_FLOATS, SL_KERNEL(SL_POWER), .shaped = short_power};
 static const sl_rule negate_rule = {
-    .types = SL_SIGNED_NUMBERS, SL_KERNEL(SL_NEGATE), .unary = negate, .integer = negate_integer};
+    .types = SL_SIGNED_NUMBERS, KERNELS(NEGATE), .unary = negate, .integer = negate_integer};
 static const sl_rule absolute_rule = {
-    .types = SL_NUMBERS, SL_KERNEL(SL_ABSOLUTE), .unary = fabs, .integer = absolute_integer};
+    .types = SL_NUMBERS, KERNELS(ABSOLUTE), .unary = fabs, .integer = absolute_integer};
 static const sl_rule sign_rule = {
-    .types = SL_NUMBERS, SL_KERNEL(SL_SIGN), .unary = sign, .integer = sign_of_integer};
+    .types = SL_NUMBERS, KERNELS(SIGN), .unary = sign, .integer = sign_of_integer};
 static const sl_rule square_rule = {.types = SL_FLOATS, SL_KERNEL(SL_SQUARE), .unary = square};
 static const sl_rule reciprocal_rule = {
     .types = SL_FLOATS, SL_KERNEL(SL_RECIPROCAL), .unary = reciprocal};
@@ -212,9 +214,9 @@ static const sl_rule log_rule = {.types = SL_FLOATS, SL_KERNEL(SL_LOG), .unary =
 static const sl_rule sin_rule = {.types = SL_FLOATS, SL_KERNEL(SL_SINE), .unary = sin};
 static const sl_rule cos_rule = {.types = SL_FLOATS, SL_KERNEL(SL_COSINE), .unary = cos};
 static const sl_rule tan_rule = {.types = SL_FLOATS, .unary = tan};
-static const sl_rule asin_rule = {.types = SL_FLOATS, .unary = asin};
-static const sl_rule acos_rule = {.types = SL_FLOATS, .unary = acos};
-static const sl_rule atan_rule = {.types = SL_FLOATS, .unary = atan};
+static const sl_rule asin_rule = {.types = SL_FLOATS, SL_KERNEL(SL_ARCSINE), .unary = asin};
+static const sl_rule acos_rule = {.types = SL_FLOATS, SL_KERNEL(SL_ARCCOSINE), .unary = acos};
+static const sl_rule atan_rule = {.types = SL_FLOATS, SL_KERNEL(SL_ARCTANGENT), .unary = atan};
 static const sl_rule sinh_rule = {.types = SL_FLOATS, .unary = sinh};
 static const sl_rule cosh_rule = {.types = SL_FLOATS, .unary = cosh};
 static const sl_rule asinh_rule = {.types = SL_FLOATS, .unary = asinh};

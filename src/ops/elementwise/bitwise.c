@@ -36,9 +36,9 @@ static uint64_t shift_right(uint64_t x, uint64_t distance, bool is_signed) {
     return distance < WIDTH ? ((x ^ fill) >> distance) ^ fill : fill;
 }
 
-static const sl_rule and_rule = {.types = SL_INTEGERS, .integer = both};
-static const sl_rule or_rule = {.types = SL_INTEGERS, .integer = either};
-static const sl_rule xor_rule = {.types = SL_INTEGERS, .integer = differing};
+static const sl_rule and_rule = {.types = SL_INTEGERS, .plain = SL_PLAIN_AND, .integer = both};
+static const sl_rule or_rule = {.types = SL_INTEGERS, .plain = SL_PLAIN_OR, .integer = either};
+static const sl_rule xor_rule = {.types = SL_INTEGERS, .plain = SL_PLAIN_XOR, .integer = differing};
 static const sl_rule not_rule = {.types = SL_INTEGERS, .integer = complement};
 static const sl_rule left_rule = {.types = SL_INTEGERS, .integer = shift_left};
 static const sl_rule right_rule = {.types = SL_INTEGERS, .integer = shift_right};

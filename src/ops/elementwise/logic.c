@@ -16,6 +16,7 @@ enum {
     AND = 0x8,
     OR = 0xe,
     XOR = 0x6,
+    SAME = 0x9,
     NOT = 0x1 /* of one input, taken as both operands */
 };
 
@@ -27,17 +28,22 @@ enum {
 };
 
 enum {
-    BOOL_STRIP = SL_NUMBER_STRIP * sizeof(sl_number) /* as many bytes as a strip of numbers */
+    LONGEST_STRIP = SL_NUMBER_STRIP * sizeof(sl_number)
 };
 
-/* Writes the results for `count` elements of the walk's row, from `first` on. They may take the
- * place of a Boolean input. */
-typedef void strip_function(const sl_job *job, const sl_walk *walk, int64_t first, int64_t count,
-                            unsigned table, uint8_t *results);
+/* Some elements of a walk's row, and a buffer for each operand. */
+typedef struct strip {
+    sl_walk walk;
+    int64_t first, count;
+    sl_number buffers[2][SL_NUMBER_STRIP];
+} strip;
+
+/* The results may take the place of a Boolean input. */
+typedef void strip_function(const sl_job *job, strip *at, unsigned table, uint8_t *results);
 
 typedef struct predicate {
     sl_types types;
-    strip_function *strip;
+    strip_function *apply;
     unsigned table; /* unless the row's attributes give it */
 } predicate;
 
@@ -45,51 +51,36 @@ static size_t last_input(const sl_job *job) {
     return job->call->input_count - 1;
 }
 
-static void load(const sl_job *job, const sl_walk *walk, size_t input, int64_t first, int64_t count,
-                 sl_number *to) {
-    sl_dtype dtype = job->call->inputs[input]->dtype;
-    int64_t step = walk->step[input + 1];
-    sl_numbers_load(to, sl_dtype_is_float(dtype), job->inputs[input], dtype,
-                    walk->offset[input + 1] + first * step, step, count);
-}
-
-static const void *fetch(const sl_job *job, const sl_walk *walk, size_t input, int64_t first,
-                         int64_t count, sl_number *buffer) {
-    int64_t step = walk->step[input + 1];
-    return sl_strip_fetch(sl_operand_input(job, input), walk->offset[input + 1] + first * step,
-                          step, count, buffer);
-}
-
-/* The type itself if it can be compared as it is, or else what `load` makes of it. */
-static sl_dtype compared_type(sl_dtype dtype) {
-    if (dtype == SL_FLOAT32 || dtype == SL_INT32 || dtype == SL_UINT64) {
-        return dtype;
+/* The type itself if the kernel can compare it, or else the widest of its kind. */
+static sl_dtype operand_type(const sl_job *job) {
+    sl_dtype dtype = job->call->inputs[0]->dtype;
+    switch (dtype) {
+    case SL_BOOL: return SL_UINT8;
+    case SL_UINT8:
+    case SL_INT32:
+    case SL_UINT64:
+    case SL_FLOAT32: return dtype;
+    default: return sl_dtype_is_float(dtype) ? SL_FLOAT64 : SL_INT64;
     }
-    return sl_dtype_is_float(dtype) ? SL_FLOAT64 : SL_INT64;
 }
 
-static void compare(const sl_job *job, const sl_walk *walk, int64_t first, int64_t count,
-                    unsigned table, uint8_t *results) {
-    sl_dtype dtype = compared_type(job->call->inputs[0]->dtype);
-    sl_number buffers[2][SL_NUMBER_STRIP];
-    const void *sides[] = {buffers[0], buffers[1]};
-    for (size_t i = 0; i < 2; i++) {
-        if (dtype == job->call->inputs[i]->dtype) {
-            sides[i] = fetch(job, walk, i, first, count, buffers[i]);
-        } else {
-            load(job, walk, i, first, count, buffers[i]);
-        }
+/* In the operand's type. */
+static const void *fetch(const sl_job *job, strip *at, size_t input) {
+    sl_operand x = sl_operand_input(job, input);
+    sl_dtype dtype = x.tensor->dtype;
+    if (dtype == SL_BOOL || dtype == operand_type(job)) {
+        return sl_strip_next(x, &at->walk, input + 1, at->first, at->count, at->buffers[input]);
     }
-    bool is_swapped = table & SWAPPED;
-    sl_strip_compare((sl_relation)(table & (SWAPPED - 1)), dtype, results, sides[is_swapped],
-                     sides[!is_swapped], count);
+    int64_t step = at->walk.step[input + 1];
+    sl_numbers_load(at->buffers[input], sl_dtype_is_float(dtype), x.data, dtype,
+                    at->walk.offset[input + 1] + at->first * step, step, at->count);
+    return at->buffers[input];
 }
 
-static void combine(const sl_job *job, const sl_walk *walk, int64_t first, int64_t count,
-                    unsigned table, uint8_t *results) {
-    sl_number buffers[2][SL_NUMBER_STRIP];
-    const uint8_t *a = fetch(job, walk, 0, first, count, buffers[0]);
-    const uint8_t *b = fetch(job, walk, last_input(job), first, count, buffers[1]);
+static void combine(const sl_job *job, strip *at, unsigned table, uint8_t *results) {
+    const uint8_t *a = fetch(job, at, 0);
+    const uint8_t *b = last_input(job) ? fetch(job, at, 1) : a;
+    int64_t count = at->count;
     uint8_t neither = table & 1;
     uint8_t one = table >> 1 & 1; /* every table is symmetric */
     uint8_t both = table >> 3 & 1;
@@ -101,23 +92,38 @@ static void combine(const sl_job *job, const sl_walk *walk, int64_t first, int64
     }
 }
 
-static void classify(const sl_job *job, const sl_walk *walk, int64_t first, int64_t count,
-                     unsigned table, uint8_t *results) {
-    /* Exporters test every attention weight for NaN. */
-    if (table == NOT_A_NUMBER && job->call->inputs[0]->dtype == SL_FLOAT32 && walk->step[1] == 1) {
-        const float *x = (const float *)job->inputs[0] + walk->offset[1] + first;
-        for (int64_t i = 0; i < count; i++) {
-            results[i] = (bool)isnan(x[i]);
-        }
+static void compare(const sl_job *job, strip *at, unsigned table, uint8_t *results) {
+    if (job->call->inputs[0]->dtype == SL_BOOL) { /* only Equal takes them */
+        combine(job, at, SAME, results);
         return;
     }
-    sl_number x[SL_NUMBER_STRIP];
-    load(job, walk, 0, first, count, x);
-    for (int64_t i = 0; i < count; i++) {
-        unsigned kind = isnan(x[i].real) ? NOT_A_NUMBER
-                        : x[i].real < 0  ? MINUS_INFINITY
-                                         : PLUS_INFINITY;
-        results[i] = !isfinite(x[i].real) && (kind & table);
+    const void *sides[] = {fetch(job, at, 0), fetch(job, at, 1)};
+    bool is_swapped = table & SWAPPED;
+    job->call->kernels->compare((sl_relation)(table & (SWAPPED - 1)), operand_type(job), results,
+                                sides[is_swapped], sides[!is_swapped], at->count);
+}
+
+/* Exporters test every attention weight for NaN, so these loops are kept fit to vectorise. An
+ * infinity that is not looked for is replaced by NaN, which equals nothing. */
+static void classify(const sl_job *job, strip *at, unsigned table, uint8_t *results) {
+    const float *floats = fetch(job, at, 0);
+    const double *doubles = (const void *)floats;
+    float plus = table & PLUS_INFINITY ? INFINITY : NAN;
+    float minus = table & MINUS_INFINITY ? -INFINITY : NAN;
+    int64_t count = at->count;
+    if (operand_type(job) == SL_FLOAT64) {
+        for (int64_t i = 0; i < count; i++) {
+            results[i] = (table == NOT_A_NUMBER && isnan(doubles[i])) || doubles[i] == plus ||
+                         doubles[i] == minus;
+        }
+    } else if (table == NOT_A_NUMBER) {
+        for (int64_t i = 0; i < count; i++) {
+            results[i] = (bool)isnan(floats[i]);
+        }
+    } else {
+        for (int64_t i = 0; i < count; i++) {
+            results[i] = (floats[i] == plus) | (floats[i] == minus);
+        }
     }
 }
 
@@ -150,17 +156,17 @@ static sl_status predicate_run(const sl_job *job) {
     const predicate *row = call->op->data;
     unsigned table = call->op->parse ? *(const unsigned *)call->params : row->table;
     const sl_tensor *tensors[] = {call->outputs[0], call->inputs[0], call->inputs[last_input(job)]};
-    int64_t strip = row->types == SL_BOOLS ? BOOL_STRIP : SL_NUMBER_STRIP;
-    uint8_t results[BOOL_STRIP];
-    sl_walk walk;
-    for (bool more = sl_walk_begin(&walk, &job->region, tensors, 3); more;
-         more = sl_walk_next(&walk)) {
-        int64_t step = walk.step[0];
-        for (int64_t first = 0; first < walk.length; first += strip) {
-            int64_t count = sl_min(strip, walk.length - first);
-            uint8_t *y = (uint8_t *)job->outputs[0] + walk.offset[0] + first * step;
-            row->strip(job, &walk, first, count, table, step == 1 ? y : results);
-            for (int64_t i = 0; step != 1 && i < count; i++) {
+    int64_t most = sl_strip_length(operand_type(job));
+    uint8_t results[LONGEST_STRIP];
+    strip at;
+    for (bool more = sl_walk_begin(&at.walk, &job->region, tensors, 3); more;
+         more = sl_walk_next(&at.walk)) {
+        int64_t step = at.walk.step[0];
+        for (at.first = 0; at.first < at.walk.length; at.first += most) {
+            at.count = sl_min(most, at.walk.length - at.first);
+            uint8_t *y = (uint8_t *)job->outputs[0] + at.walk.offset[0] + at.first * step;
+            row->apply(job, &at, table, step == 1 ? y : results);
+            for (int64_t i = 0; step != 1 && i < at.count; i++) {
                 y[i * step] = results[i];
             }
         }
@@ -204,11 +210,17 @@ static inline void choose_words(choice row, int64_t length, int64_t yes_step, in
     }
 }
 
+/* Also without branches, which a random mask would defeat. */
 static inline void choose_elements(choice row, const sl_walk *walk, int64_t size) {
-    for (int64_t i = 0; i < walk->length; i++) {
-        const char *from = row.condition[i * walk->step[1]] ? row.yes + i * walk->step[2] * size
-                                                            : row.no + i * walk->step[3] * size;
-        memmove(row.result + i * walk->step[0] * size, from, (size_t)size);
+    int64_t step[] = {walk->step[0], walk->step[1], walk->step[2], walk->step[3]};
+    for (int64_t i = 0, length = walk->length; i < length; i++) {
+        uint64_t yes = 0;
+        uint64_t no = 0;
+        memcpy(&yes, row.yes + i * step[2] * size, (size_t)size);
+        memcpy(&no, row.no + i * step[3] * size, (size_t)size);
+        uint64_t mask = 0 - (uint64_t)(row.condition[i * step[1]] != 0);
+        uint64_t chosen = (yes & mask) | (no & ~mask);
+        memcpy(row.result + i * step[0] * size, &chosen, (size_t)size);
     }
 }
 
@@ -224,7 +236,7 @@ static void choose_row(choice row, const sl_walk *walk, int64_t size) {
     } else if (words && step[2] == 0 && step[3] == 0) {
         choose_words(row, walk->length, 0, 0);
     } else {
-        switch (size) { /* a constant size makes each memmove one move */
+        switch (size) { /* a constant size makes each memcpy one move */
         case 1: choose_elements(row, walk, 1); break;
         case 2: choose_elements(row, walk, 2); break;
         case 4: choose_elements(row, walk, 4); break;
@@ -256,8 +268,8 @@ static sl_status where_run(const sl_job *job) {
     .arrange = sl_arrange_like_input, .prepare = sl_prepare_pointwise,                         \
     .footprint = sl_footprint_pointwise
 
-#define PREDICATE(op_name, first_opset, inputs, types, strip, table)                        \
-    FIELDS(op_name, first_opset, inputs), .data = &(const predicate){types, strip, table},  \
+#define PREDICATE(op_name, first_opset, inputs, types, apply, table)                        \
+    FIELDS(op_name, first_opset, inputs), .data = &(const predicate){types, apply, table},  \
                                           .type = predicate_type, .infer = predicate_infer, \
                                           .run = predicate_run
 

@@ -1,8 +1,9 @@
-/* Applies a rule to a region: by kernel for float32 and halves, by a plain loop for the commonest
- * arithmetic of other types, else by widening a strip at a time. */
+/* Applies a rule to a region: by kernel for float32, halves and the commonest arithmetic of other
+ * types, else by widening a strip at a time. */
 #include "ops/elementwise/pointwise.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "ops/elementwise/program.h"
 #include "ops/elementwise/strips.h"
@@ -52,11 +53,15 @@ static void apply_to_reals(const sl_pointwise *pointwise, sl_number *a, const sl
     }
 }
 
+static sl_status refuse_division(void) {
+    return sl_fail(SL_CODE_ARGUMENT, "integer division by zero");
+}
+
 static sl_status apply_to_integers(const sl_rule *rule, sl_number *a, const sl_number *b,
                                    int64_t count, bool is_signed) {
     for (int64_t i = 0; i < count; i++) {
         if (rule->divides && b[i].integer == 0) {
-            return sl_fail(SL_CODE_ARGUMENT, "integer division by zero");
+            return refuse_division();
         }
         a[i].integer = rule->integer(a[i].integer, b[i].integer, is_signed);
     }
@@ -130,33 +135,45 @@ static void apply_to_halves(const sl_pointwise *pointwise, const sl_job *job, sl
     }
 }
 
-static void apply_to_strips(sl_function function, const sl_job *job, sl_operand a, sl_operand b) {
+static bool has_zero(const void *strip, sl_dtype dtype, int64_t count) {
+    uint8_t flags[SL_NUMBER_STRIP * sizeof(sl_number)];
+    sl_convert(flags, SL_BOOL, 1, strip, dtype, 1, (size_t)count);
+    return memchr(flags, 0, (size_t)count) != NULL;
+}
+
+static sl_status apply_to_strips(const sl_rule *rule, const sl_job *job, sl_operand a,
+                                 sl_operand b) {
     const sl_tensor *tensors[] = {job->call->outputs[0], a.tensor, b.tensor};
-    sl_dtype dtype = tensors[0]->dtype;
+    sl_dtype dtype = sl_strip_type(rule->plain, tensors[0]->dtype);
     int64_t size = (int64_t)sl_dtype_bytes(dtype);
-    sl_number left[SL_NUMBER_STRIP];
-    sl_number right[SL_NUMBER_STRIP];
-    sl_number results[SL_NUMBER_STRIP];
+    int64_t strip = sl_strip_length(dtype);
+    bool may_refuse = rule->divides && !sl_dtype_is_float(dtype);
+    sl_number buffers[3][SL_NUMBER_STRIP];
     sl_walk walk;
     for (bool more = sl_walk_begin(&walk, &job->region, tensors, 3); more;
          more = sl_walk_next(&walk)) {
-        const int64_t *step = walk.step;
-        for (int64_t first = 0; first < walk.length; first += SL_NUMBER_STRIP) {
-            int64_t count = sl_min(SL_NUMBER_STRIP, walk.length - first);
-            void *y = (char *)job->outputs[0] + (walk.offset[0] + first * step[0]) * size;
-            sl_strip_compute(
-                function, dtype, step[0] == 1 ? y : results,
-                sl_strip_fetch(a, walk.offset[1] + first * step[1], step[1], count, left),
-                sl_strip_fetch(b, walk.offset[2] + first * step[2], step[2], count, right), count);
-            if (step[0] != 1) {
-                sl_convert(y, dtype, step[0], results, dtype, 1, (size_t)count);
+        int64_t step = walk.step[0];
+        for (int64_t first = 0; first < walk.length; first += strip) {
+            int64_t count = sl_min(strip, walk.length - first);
+            const void *left = sl_strip_next(a, &walk, 1, first, count, buffers[1]);
+            const void *right =
+                takes_two(rule) ? sl_strip_next(b, &walk, 2, first, count, buffers[2]) : left;
+            if (may_refuse && has_zero(right, dtype, walk.step[2] == 0 ? 1 : count)) {
+                return refuse_division();
+            }
+            void *y = (char *)job->outputs[0] + (walk.offset[0] + first * step) * size;
+            job->call->kernels->plain(rule->plain, dtype, step == 1 ? y : buffers[0], left, right,
+                                      count);
+            if (step != 1) {
+                sl_convert(y, dtype, step, buffers[0], dtype, 1, (size_t)count);
             }
         }
     }
+    return SL_OK;
 }
 
 static bool has_strips(const sl_rule *rule, sl_dtype dtype) {
-    return rule->vectorized && sl_strip_computes(rule->function, dtype);
+    return sl_strip_type(rule->plain, dtype) != SL_DTYPE_NONE;
 }
 
 static sl_formula formula_of(const sl_pointwise *pointwise) {
@@ -181,8 +198,7 @@ sl_status sl_pointwise_apply(const sl_pointwise *pointwise, const sl_job *job, s
         return SL_OK;
     }
     if (has_strips(pointwise->rule, dtype) && are_alike) {
-        apply_to_strips(pointwise->rule->function, job, a, b);
-        return SL_OK;
+        return apply_to_strips(pointwise->rule, job, a, binary ? b : a);
     }
     if (!has_kernel(pointwise, call)) {
         return apply_widened(pointwise, job, a, binary ? b : a);

@@ -34,7 +34,8 @@ typedef struct sl_rule {
     sl_types types;
     bool vectorized; /* float32 goes through the kernel `function` */
     sl_function function;
-    bool divides; /* an integer second operand must not be 0 */
+    sl_plain plain; /* the kernel for some other types, if there is one */
+    bool divides;   /* an integer second operand must not be 0 */
 
     /* For floats. Exactly one is set, and says how many operands there are. A rule for integers
      * alone sets none, and is always given two. */

@@ -1,5 +1,6 @@
 /* Compress, ReverseSequence and CenterCropPad, which copy slices of their input to new places. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "ops/backward/parts.h"
 #include "ops/backward/spread.h"
@@ -48,10 +49,10 @@ static sl_status compress_infer(sl_call *call) {
     }
     int64_t kept = 0;
     for (int64_t i = 0; i < condition->dims[0]; i++) {
-        if (flags[i]) {
-            SL_TRY(sl_resolve_index(&i, y, *axis));
-            kept++;
-        }
+        kept += flags[i] != 0;
+    }
+    for (int64_t i = y->dims[*axis]; i < condition->dims[0]; i++) {
+        SL_TRY(flags[i] ? sl_resolve_index(&i, y, *axis) : SL_OK);
     }
     y->dims[*axis] = kept;
     return SL_OK;
@@ -91,11 +92,25 @@ static void compress_footprint(const sl_call *call, size_t input, const sl_regio
     }
 }
 
-static sl_status compress_run(const sl_job *job) {
-    int axis = *(const int *)job->call->state;
+/* Each element is written to the next free place, which it keeps if its flag is set: a branch would
+ * be mispredicted. Returns how many were kept. */
+static inline int64_t keep_elements(const sl_job *job, int64_t step, int64_t length, int64_t size) {
     const uint8_t *flags = job->inputs[1];
-    sl_tensor x = compress_source(job->call);
-    int64_t length = sl_min(job->call->inputs[1]->dims[0], x.dims[axis]);
+    const char *x = job->inputs[0];
+    char *y = job->outputs[0];
+    int64_t room = job->region.count[0];
+    int64_t y_step = job->call->outputs[0]->strides[0];
+    int64_t kept = 0;
+    for (int64_t i = 0; i < length && kept < room; i++) {
+        memcpy(y + kept * y_step * size, x + i * step * size, (size_t)size);
+        kept += flags[i] != 0;
+    }
+    return kept;
+}
+
+/* Copies each run of neighbours at once. */
+static int64_t keep_slices(const sl_job *job, sl_tensor x, int axis, int64_t length) {
+    const uint8_t *flags = job->inputs[1];
     int64_t room = job->region.count[axis];
     sl_region run = job->region;
     for (int64_t first = 0; first < length; first++) {
@@ -110,8 +125,23 @@ static sl_status compress_run(const sl_job *job) {
             first += count;
         }
     }
-    return run.start[axis] == room ? SL_OK
-                                   : sl_fail(SL_CODE_ARGUMENT, "the input changed during the run");
+    return run.start[axis];
+}
+
+static sl_status compress_run(const sl_job *job) {
+    int axis = *(const int *)job->call->state;
+    sl_tensor x = compress_source(job->call);
+    int64_t length = sl_min(job->call->inputs[1]->dims[0], x.dims[axis]);
+    int64_t kept = 0;
+    switch (x.rank == 1 ? sl_dtype_bytes(x.dtype)
+                        : 0) { /* a constant size makes a memcpy one move */
+    case 4: kept = keep_elements(job, x.strides[0], length, 4); break;
+    case 8: kept = keep_elements(job, x.strides[0], length, 8); break;
+    default: kept = keep_slices(job, x, axis, length); break;
+    }
+    return kept == job->region.count[axis]
+               ? SL_OK
+               : sl_fail(SL_CODE_ARGUMENT, "the input changed during the run");
 }
 
 /* The params are the time axis, 0 or 1. The batch axis is the other. */

@@ -198,6 +198,10 @@ static void update(const sl_job *job, int64_t to, int64_t from, int64_t count) {
     if (dtype == SL_FLOAT32) {
         float *y = (float *)job->outputs[0] + to;
         const float *updates = (const float *)job->inputs[UPDATES] + from;
+        if (rule == &sl_rule_add && count > 1) {
+            job->call->kernels->binary(SL_ADD, y, y, 1, updates, 1, count);
+            return;
+        }
         for (int64_t i = 0; i < count; i++) {
             y[i] = reduce_floats(rule->function, y[i], updates[i]);
         }

@@ -2,8 +2,10 @@
  * axis on; and LpNormalization, which is another function of a whole row. */
 #include "ops/normalize/softmax.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "base/subnormals.h"
 #include "base/walk.h"
@@ -12,7 +14,10 @@
 #include "ops/elementwise/pointwise.h"
 
 enum {
-    MANY_ROWS = 64 /* a few vectors of them */
+    MANY_ROWS = 64, /* a few vectors of them */
+    /* Rows that are not contiguous are copied together: a cache line of them, or 32 KiB. */
+    COPIED_ROWS = 16,
+    COPIED_ELEMENTS = 8192
 };
 
 typedef void row_function(sl_number *row, int64_t count);
@@ -24,7 +29,8 @@ typedef struct softmax_params {
 } softmax_params;
 
 typedef struct softmax_state {
-    int first, end; /* the axes that make one row */
+    int first, end;      /* the axes that make one row */
+    int64_t copied_rows; /* that the scratch holds */
 } softmax_state;
 
 /* The first of the largest, or the first NaN. */
@@ -137,8 +143,7 @@ static void lp_gradient(sl_backward *b) {
 }
 
 static bool has_kernel(const sl_call *call) {
-    return (computes(call, softmax) || computes(call, log_softmax)) &&
-           call->outputs[0]->dtype == SL_FLOAT32;
+    return call->outputs[0]->dtype == SL_FLOAT32;
 }
 
 bool sl_is_softmax_of_rows(const sl_call *call) {
@@ -154,11 +159,14 @@ static sl_layout softmax_layout(const sl_call *call, size_t input) {
 }
 
 static sl_status softmax_prepare(sl_call *call, sl_work *work) {
-    const softmax_state *state = call->state;
+    softmax_state *state = call->state;
     const sl_tensor *y = call->outputs[0];
     if (has_kernel(call)) {
+        int64_t length = sl_max(y->dims[state->first], 1);
+        state->copied_rows =
+            y->strides[state->first] == 1 ? 1 : sl_clamp(COPIED_ELEMENTS / length, 1, COPIED_ROWS);
         work->cost = 4 * SL_COST_PER_ELEMENT * (double)sl_tensor_count(y);
-        work->scratch_bytes = (size_t)y->dims[state->first] * sizeof(float);
+        work->scratch_bytes = (size_t)(state->copied_rows * length) * sizeof(float);
     } else {
         work->cost = 2 * SL_WIDENED_COST * (double)sl_tensor_count(y);
         work->scratch_bytes =
@@ -182,18 +190,57 @@ static sl_logits logits_for(const sl_job *job, row_place at) {
                        .takes_logarithm = computes(job->call, log_softmax)};
 }
 
-/* For a row that is not contiguous. */
-static void apply_to_a_copy(const sl_job *job, row_place at) {
+static void mark_largest(const sl_kernels *kernels, float *y, const float *x, int64_t count) {
+    float largest = (float)kernels->fold_row(SL_FOLD_GREATEST, x, count);
+    int64_t best = 0;
+    while (best < count - 1 && x[best] != largest && !isnan(x[best])) {
+        best++;
+    }
+    memset(y, 0, (size_t)count * sizeof *y);
+    y[best] = 1;
+}
+
+static void divide_by_norm(const sl_kernels *kernels, sl_fold fold, float *y, const float *x,
+                           int64_t count) {
+    double total = kernels->fold_row(fold, x, count);
+    double norm = fold == SL_FOLD_SQUARES ? sqrt(total) : total;
+    if (norm >= FLT_MIN && norm <= FLT_MAX) {
+        kernels->binary(SL_DIVIDE, y, x, 1, &(float){(float)norm}, 0, count);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        y[i] = norm == 0 ? 0 : (float)(x[i] / norm);
+    }
+}
+
+static void apply_by_kernel(const sl_call *call, const sl_logits *rows) {
+    if (computes(call, softmax) || computes(call, log_softmax)) {
+        call->kernels->softmax_rows(rows);
+        return;
+    }
+    sl_fold fold = computes(call, divide_by_length) ? SL_FOLD_SQUARES : SL_FOLD_MAGNITUDES;
+    for (int64_t i = 0; i < rows->count; i++) {
+        float *y = rows->y + i * rows->y_stride;
+        const float *x = rows->x + i * rows->x_stride;
+        if (computes(call, hardmax)) {
+            mark_largest(call->kernels, y, x, rows->length);
+        } else {
+            divide_by_norm(call->kernels, fold, y, x, rows->length);
+        }
+    }
+}
+
+/* For rows that are not contiguous. If there are several, they are neighbours. */
+static void apply_to_copies(const sl_job *job, row_place at, int64_t count) {
+    const sl_kernels *kernels = job->call->kernels;
     const sl_logits given = logits_for(job, at);
     sl_logits copy = given;
+    copy.count = count;
     copy.x = copy.y = job->scratch;
-    for (int64_t k = 0; k < at.count; k++) {
-        copy.y[k] = given.x[k * at.x_step];
-    }
-    job->call->kernels->softmax_rows(&copy);
-    for (int64_t k = 0; k < at.count; k++) {
-        given.y[k * at.y_step] = copy.y[k];
-    }
+    copy.x_stride = copy.y_stride = at.count;
+    kernels->transpose(copy.y, at.count, given.x, at.x_step, at.count, count);
+    apply_by_kernel(job->call, &copy);
+    kernels->transpose(given.y, at.y_step, copy.y, at.count, count, at.count);
 }
 
 static void apply_widened(const sl_job *job, row_place at) {
@@ -227,10 +274,19 @@ static void apply_along(const sl_job *job, row_place at, const sl_walk *walk) {
         rows.count = walk->length;
         rows.x_stride = walk->step[1];
         rows.y_stride = walk->step[0];
-        call->kernels->softmax_rows(&rows);
+        apply_by_kernel(call, &rows);
+    } else if (has_kernel(call)) {
+        int64_t most = walk->step[0] == 1 && walk->step[1] == 1
+                           ? ((const softmax_state *)call->state)->copied_rows
+                           : 1;
+        for (int64_t i = 0; i < walk->length; i += most) {
+            apply_to_copies(job, at, sl_min(most, walk->length - i));
+            at.y += most * walk->step[0];
+            at.x += most * walk->step[1];
+        }
     } else {
         for (int64_t i = 0; i < walk->length; i++, at.y += walk->step[0], at.x += walk->step[1]) {
-            (has_kernel(call) ? apply_to_a_copy : apply_widened)(job, at);
+            apply_widened(job, at);
         }
     }
 }

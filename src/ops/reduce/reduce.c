@@ -3,9 +3,10 @@
  * Each result takes its terms in an order fixed by the input alone, so regions cannot change it.
  * Totals are float64 or 64-bit integers. */
 #include <math.h>
+#include <string.h>
 
 #include "ops/backward/reduce.h"
-#include "ops/elementwise/pointwise.h"
+#include "ops/elementwise/strips.h"
 #include "ops/reduce/reduction.h"
 
 typedef enum reduction {
@@ -62,8 +63,8 @@ static sl_status reduce_infer(sl_call *call) {
 }
 
 /* Whether the call's terms are taken in by kernel, and how. */
-static bool find_fold(const sl_call *call, sl_fold *fold) {
-    switch (reduction_of(call)) {
+static bool find_fold(const sl_call *call, reduction kind, sl_fold *fold) {
+    switch (kind) {
     case PRODUCT:
     case LOG_OF_SUM: /* which would magnify the error of a float32 sum near 1 */
     case LOG_OF_EXPONENTIALS: return false;
@@ -79,7 +80,9 @@ static bool find_fold(const sl_call *call, sl_fold *fold) {
 
 static sl_status reduce_prepare(sl_call *call, sl_work *work) {
     sl_fold fold;
-    sl_reduction_divide(call, work, find_fold(call, &fold) ? SL_COST_PER_ELEMENT : SL_WIDENED_COST);
+    sl_reduction_divide(call, work,
+                        find_fold(call, reduction_of(call), &fold) ? SL_COST_PER_ELEMENT
+                                                                   : SL_WIDENED_COST);
     return SL_OK;
 }
 
@@ -93,6 +96,11 @@ typedef struct reducer {
     sl_fold fold;
     int64_t term_count;
     sl_walk terms; /* of one result, from its first; a finished walk is back at its start */
+
+    /* For a strip of results. Exponentials are of the terms less a shift, so that none overflows.
+     */
+    sl_number *totals;
+    const sl_number *shifts;
 } reducer;
 
 static double add_square(double total, double x) {
@@ -112,31 +120,26 @@ static uint64_t add_magnitude_of_integer(uint64_t total, uint64_t x, bool is_sig
     return is_signed && (int64_t)x < 0 ? total - x : total + x;
 }
 
-/* log(exp(total) + exp(x)), without overflow. Equal infinities have no difference to take. */
-static double add_exponential(double total, double x) {
-    return total == x ? x + M_LN2 : fmax(total, x) + log1p(exp(-fabs(total - x)));
-}
-
-static void begin_reducer(reducer *self, const sl_job *job) {
+static void begin_reducer(reducer *self, const sl_job *job, reduction kind, sl_number *totals) {
     static const sl_rule squares = {.binary = add_square, .integer = add_square_of_integer};
     static const sl_rule magnitudes = {.binary = add_magnitude,
                                        .integer = add_magnitude_of_integer};
-    static const sl_rule exponentials = {.binary = add_exponential};
     static const sl_rule *const rules[] = {
         [SUM] = &sl_rule_add,          [MEAN] = &sl_rule_add,
         [PRODUCT] = &sl_rule_multiply, [MAGNITUDES] = &magnitudes,
         [SQUARES] = &squares,          [NORM] = &squares,
-        [LOG_OF_SUM] = &sl_rule_add,   [LOG_OF_EXPONENTIALS] = &exponentials,
+        [LOG_OF_SUM] = &sl_rule_add,   [LOG_OF_EXPONENTIALS] = &sl_rule_add,
         [LEAST] = &sl_rule_minimum,    [GREATEST] = &sl_rule_maximum};
     const sl_tensor *x = job->call->inputs[0];
-    reduction kind = reduction_of(job->call);
+    reduction asked = reduction_of(job->call);
     *self = (reducer){.job = job,
                       .kind = kind,
                       .rule = rules[kind],
                       .dtype = x->dtype,
-                      .real = sl_dtype_is_float(x->dtype) || (kind >= NORM && kind < LEAST),
-                      .term_count = 1};
-    self->has_fold = find_fold(job->call, &self->fold);
+                      .real = sl_dtype_is_float(x->dtype) || (asked >= NORM && asked < LEAST),
+                      .term_count = 1,
+                      .totals = totals};
+    self->has_fold = find_fold(job->call, kind, &self->fold);
     sl_region terms = {{0}, {0}};
     for (int axis = 0; axis < x->rank; axis++) {
         terms.count[axis] = sl_reduced_axes(job->call) >> axis & 1 ? x->dims[axis] : 1;
@@ -147,20 +150,20 @@ static void begin_reducer(reducer *self, const sl_job *job) {
 
 static sl_number first_total(const reducer *self) {
     if (self->kind >= LEAST) {
-        return sl_number_limit(self->dtype, self->kind == LEAST);
-    }
-    if (self->kind == LOG_OF_EXPONENTIALS) {
-        return (sl_number){.real = -INFINITY};
+        return sl_number_limit(self->real ? SL_FLOAT64 : self->dtype, self->kind == LEAST);
     }
     bool one = self->kind == PRODUCT;
     return self->real ? (sl_number){.real = one} : (sl_number){.integer = one};
 }
 
-static sl_number finish_total(const reducer *self, sl_number total) {
+static sl_number finish_total(const reducer *self, int64_t result) {
+    sl_number total = self->totals[result];
     if (self->kind == NORM) {
         total.real = sqrt(total.real);
     } else if (self->kind == LOG_OF_SUM) {
         total.real = log(total.real);
+    } else if (self->kind == LOG_OF_EXPONENTIALS) {
+        total.real = log(total.real) + self->shifts[result].real;
     } else if (self->kind == MEAN && self->real) {
         total.real /= (double)self->term_count;
     } else if (self->kind == MEAN && self->term_count > 0) {
@@ -171,18 +174,54 @@ static sl_number finish_total(const reducer *self, sl_number total) {
     return total;
 }
 
+/* The common rules are written out, since a call for each term costs more than its arithmetic. */
+static sl_number take_in_turn(const reducer *self, sl_number total, const sl_number *terms,
+                              int64_t count) {
+    sl_plain plain = self->rule->plain;
+    if (self->real) {
+        double real = total.real;
+        for (int64_t i = 0; plain == SL_PLAIN_ADD && i < count; i++) {
+            real += terms[i].real;
+        }
+        for (int64_t i = 0; plain == SL_PLAIN_MULTIPLY && i < count; i++) {
+            real *= terms[i].real;
+        }
+        for (int64_t i = 0; plain != SL_PLAIN_ADD && plain != SL_PLAIN_MULTIPLY && i < count; i++) {
+            real = self->rule->binary(real, terms[i].real);
+        }
+        return (sl_number){.real = real};
+    }
+    bool is_signed = sl_dtype_is_signed(self->dtype);
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t term = terms[i].integer;
+        total.integer = plain == SL_PLAIN_ADD ? total.integer + term
+                        : plain == SL_PLAIN_MAXIMUM && is_signed
+                            ? (uint64_t)sl_max((int64_t)total.integer, (int64_t)term)
+                            : self->rule->integer(total.integer, term, is_signed);
+    }
+    return total;
+}
+
 /* Takes up to a strip of terms into one total (`total_step` 0) or into one each (1). */
 static void take(const reducer *self, sl_number *totals, int64_t total_step, int64_t offset,
                  int64_t step, int64_t count) {
     sl_number terms[SL_NUMBER_STRIP];
-    bool is_signed = sl_dtype_is_signed(self->dtype);
     sl_numbers_load(terms, self->real, self->job->inputs[0], self->dtype, offset, step, count);
-    for (int64_t i = 0; i < count; i++) {
-        sl_number *total = &totals[i * total_step];
-        if (self->real) {
-            total->real = self->rule->binary(total->real, terms[i].real);
-        } else {
-            total->integer = self->rule->integer(total->integer, terms[i].integer, is_signed);
+    if (self->kind == LOG_OF_EXPONENTIALS) {
+        const sl_number *shifts = self->shifts + (totals - self->totals);
+        for (int64_t i = 0; i < count; i++) {
+            terms[i].real = exp(terms[i].real - shifts[i * total_step].real);
+        }
+    }
+    sl_dtype wide = self->real ? SL_FLOAT64 : self->dtype == SL_UINT64 ? SL_UINT64 : SL_INT64;
+    wide = sl_strip_type(self->rule->plain, wide);
+    if (total_step == 0) {
+        *totals = take_in_turn(self, *totals, terms, count);
+    } else if (wide != SL_DTYPE_NONE) {
+        self->job->call->kernels->plain(self->rule->plain, wide, totals, totals, terms, count);
+    } else {
+        for (int64_t i = 0; i < count; i++) {
+            totals[i] = take_in_turn(self, totals[i], &terms[i], 1);
         }
     }
 }
@@ -239,8 +278,15 @@ static void reduce_across(reducer *self, sl_number *totals, int64_t offset, int6
 }
 
 /* Without a kernel both directions do the same arithmetic, so the region may decide. */
-static void reduce_strip(reducer *self, sl_number *totals, int64_t offset, int64_t step,
-                         int64_t count) {
+static void reduce_strip(reducer *self, int64_t offset, int64_t step, int64_t count) {
+    sl_number *totals = self->totals;
+    sl_number start = first_total(self);
+    for (int64_t i = 0; i < count; i++) {
+        totals[i] = start;
+    }
+    if (self->term_count == 0) {
+        return;
+    }
     bool contiguous = self->terms.step[0] == 1 && self->terms.length >= LEAST_RUN;
     if (contiguous || (!self->has_fold && count < LEAST_RUN && count < self->terms.length)) {
         for (int64_t i = 0; i < count; i++) {
@@ -251,24 +297,36 @@ static void reduce_strip(reducer *self, sl_number *totals, int64_t offset, int64
     }
 }
 
+/* Each result's greatest term, unless that is not finite. */
+static void find_shifts(const sl_job *job, sl_number *shifts, int64_t offset, int64_t step,
+                        int64_t count) {
+    reducer greatest;
+    begin_reducer(&greatest, job, GREATEST, shifts);
+    reduce_strip(&greatest, offset, step, count);
+    for (int64_t i = 0; i < count; i++) {
+        shifts[i].real = isfinite(shifts[i].real) ? shifts[i].real : 0;
+    }
+}
+
 static sl_status reduce_run(const sl_job *job) {
-    reducer self;
-    begin_reducer(&self, job);
-    sl_number start = first_total(&self);
     sl_number totals[SL_NUMBER_STRIP] = {0}; /* the kernel reads a little padding */
+    sl_number shifts[SL_NUMBER_STRIP];
+    reducer self;
+    begin_reducer(&self, job, reduction_of(job->call), totals);
+    if (self.kind == LOG_OF_EXPONENTIALS) {
+        self.shifts = memset(shifts, 0, sizeof shifts);
+    }
     sl_walk walk;
     for (bool more = sl_reduction_walk(job, &walk); more; more = sl_walk_next(&walk)) {
         for (int64_t first = 0; first < walk.length; first += SL_NUMBER_STRIP) {
             int64_t count = sl_min(SL_NUMBER_STRIP, walk.length - first);
-            for (int64_t i = 0; i < count; i++) {
-                totals[i] = start;
+            int64_t offset = walk.offset[1] + first * walk.step[1];
+            if (self.shifts) {
+                find_shifts(job, shifts, offset, walk.step[1], count);
             }
-            if (self.term_count > 0) {
-                reduce_strip(&self, totals, walk.offset[1] + first * walk.step[1], walk.step[1],
-                             count);
-            }
+            reduce_strip(&self, offset, walk.step[1], count);
             for (int64_t i = 0; i < count; i++) {
-                totals[i] = finish_total(&self, totals[i]);
+                totals[i] = finish_total(&self, i);
             }
             sl_numbers_store(totals, self.real, job->outputs[0], self.dtype,
                              walk.offset[0] + first * walk.step[0], walk.step[0], count);

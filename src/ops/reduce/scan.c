@@ -80,6 +80,30 @@ static sl_number accumulate(accumulation kind, bool real, sl_number a, sl_number
     }
 }
 
+/* Replaces terms by their running totals, and returns the last. */
+static sl_number run_along(const sl_call *call, sl_number total, sl_number *strip, int64_t count) {
+    accumulation kind = accumulation_of(call);
+    bool real = sl_dtype_is_float(call->inputs[0]->dtype);
+    bool exclusive = ((const scan_params *)call->params)->exclusive;
+    if (kind == SUM && !exclusive) { /* the usual case, with no choice in its loops */
+        double sum = total.real;
+        uint64_t whole = total.integer;
+        for (int64_t i = 0; real && i < count; i++) {
+            strip[i].real = sum += strip[i].real;
+        }
+        for (int64_t i = 0; !real && i < count; i++) {
+            strip[i].integer = whole += strip[i].integer;
+        }
+        return strip[count - 1];
+    }
+    for (int64_t i = 0; i < count; i++) {
+        sl_number before = total;
+        total = accumulate(kind, real, total, strip[i]);
+        strip[i] = exclusive ? before : total;
+    }
+    return total;
+}
+
 static void scan_line(const sl_job *job, int64_t y_offset, int64_t x_offset) {
     const sl_call *call = job->call;
     const scan_params *params = call->params;
@@ -90,22 +114,31 @@ static void scan_line(const sl_job *job, int64_t y_offset, int64_t x_offset) {
     int64_t direction = params->reverse ? -1 : 1;
     int64_t x_stride = call->inputs[0]->strides[axis];
     int64_t y_stride = call->outputs[0]->strides[axis];
-    accumulation kind = accumulation_of(call);
-    sl_number total = start_of(kind, real);
+    sl_number total = start_of(accumulation_of(call), real);
     sl_number strip[SL_NUMBER_STRIP];
     for (int64_t done = 0; done < length; done += SL_NUMBER_STRIP) {
         int64_t count = sl_min(SL_NUMBER_STRIP, length - done);
         int64_t at = params->reverse ? length - 1 - done : done;
         sl_numbers_load(strip, real, job->inputs[0], dtype, x_offset + at * x_stride,
                         direction * x_stride, count);
-        for (int64_t i = 0; i < count; i++) {
-            sl_number before = total;
-            total = accumulate(kind, real, total, strip[i]);
-            strip[i] = params->exclusive ? before : total;
-        }
+        total = run_along(call, total, strip, count);
         sl_numbers_store(strip, real, job->outputs[0], dtype, y_offset + at * y_stride,
                          direction * y_stride, count);
     }
+}
+
+static void take_abreast(const sl_call *call, sl_number *totals, const sl_number *terms,
+                         int64_t count) {
+    accumulation kind = accumulation_of(call);
+    if (kind == LOG_SUM_EXP) {
+        for (int64_t i = 0; i < count; i++) {
+            totals[i].real = log_add_exp(totals[i].real, terms[i].real);
+        }
+        return;
+    }
+    call->kernels->plain(kind == SUM ? SL_PLAIN_ADD : SL_PLAIN_MULTIPLY,
+                         sl_dtype_is_float(call->inputs[0]->dtype) ? SL_FLOAT64 : SL_INT64, totals,
+                         totals, terms, count);
 }
 
 /* Some lines that lie closer to each other than their elements do, from `first` of a walk's. */
@@ -126,13 +159,13 @@ static void scan_abreast(const sl_job *job, const sl_walk *walk, int64_t first, 
         int64_t y = walk->offset[0] + first * walk->step[0] + at * call->outputs[0]->strides[axis];
         int64_t x = walk->offset[1] + first * walk->step[1] + at * call->inputs[0]->strides[axis];
         sl_numbers_load(strip, real, job->inputs[0], dtype, x, walk->step[1], count);
-        for (int64_t i = 0; i < count; i++) {
-            sl_number before = totals[i];
-            totals[i] = accumulate(kind, real, before, strip[i]);
-            strip[i] = before;
+        if (params->exclusive) {
+            sl_numbers_store(totals, real, job->outputs[0], dtype, y, walk->step[0], count);
         }
-        sl_numbers_store(params->exclusive ? strip : totals, real, job->outputs[0], dtype, y,
-                         walk->step[0], count);
+        take_abreast(call, totals, strip, count);
+        if (!params->exclusive) {
+            sl_numbers_store(totals, real, job->outputs[0], dtype, y, walk->step[0], count);
+        }
     }
 }
 
