@@ -29,7 +29,7 @@ IN_BUILD := PYTHONPATH="$(abspath $(BUILD))/python" SLUICE_EXECUTABLE="$(SLUICE)
 .PHONY: test-device bench-device
 .PHONY: bench-server test-training demo-training test-faults
 .PHONY: test-packages test-clang test-aarch64
-.PHONY: abi coverage fuzz bench-scaling
+.PHONY: abi coverage fuzz bench-scaling bench-operators
 .NOTPARALLEL:
 
 all:
@@ -129,6 +129,10 @@ bench-training: all
 bench-scaling: all
 	@$(SETUP) test
 	"$(PYTHON)" bench/scaling.py --sluice "$(SLUICE)" $(ARGS)
+
+bench-operators: all
+	@$(SETUP) test
+	$(IN_BUILD) "$(PYTHON)" bench/operators.py $(ARGS)
 
 bench-budget: all
 	@$(SETUP) bench
