@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from engines import Engine, OnnxRuntime, Sluice
 from harness import count, describe_machine, print_table
@@ -128,7 +128,7 @@ def moves() -> Iterator[Case]:
     yield Case("Pad by reflection", X, [0, 2, 2, 0, 2, 2], mode="reflect")
     yield Case("Tile", Given(shape=(8, 256, 16)), [1, 1, 16])
     yield Case("Trilu", X)
-    yield Case("OneHot", Given("int64", (2048,), 0, 256), 256, np.float32([0, 1]))
+    yield Case("OneHot", Given("int64", (2048,), 0, 256), 256, np.array([0, 1], np.float32))
     yield Case("NonZero", FLAGS)
     yield Case("Compress", X, Given("bool", (int(np.prod(SHAPE)),)))
 
