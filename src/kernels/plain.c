@@ -50,8 +50,8 @@ INLINE double apply_to_reals(sl_plain function, double a, double b) {
     case SL_PLAIN_SUBTRACT: return a - b;
     case SL_PLAIN_MULTIPLY: return a * b;
     case SL_PLAIN_DIVIDE: return a / b;
-    case SL_PLAIN_MINIMUM: return (a < b) | (bool)isnan(a) ? a : b;
-    case SL_PLAIN_MAXIMUM: return (a > b) | (bool)isnan(a) ? a : b;
+    case SL_PLAIN_MINIMUM: return ((a < b) | (bool)isnan(a)) ? a : b;
+    case SL_PLAIN_MAXIMUM: return ((a > b) | (bool)isnan(a)) ? a : b;
     case SL_PLAIN_NEGATE: return -a;
     case SL_PLAIN_ABSOLUTE: return fabs(a);
     default: return isnan(a) ? a : a == 0 ? 0 : copysign(1, a);
